@@ -1,0 +1,49 @@
+"""Writing files so that a crash or a full disk leaves the old one whole."""
+
+import os
+import secrets
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+from parlai_nrq.errors import InputError
+
+StrPath = str | os.PathLike[str]
+
+
+@contextmanager
+def atomic_write(path: StrPath, mode: str = "w", private: bool = False) -> Iterator[IO[Any]]:
+    """Open a file that takes the place of `path` once the block ends without an error.
+
+    A `private` file is readable by its owner alone, from its first byte.
+    """
+    target = Path(path).resolve()
+    draft = target.with_name(f".{target.name}.{secrets.token_hex(4)}.tmp")
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600 if private else 0o666)
+        try:
+            text = "b" not in mode
+            with open(descriptor, mode, encoding="utf-8" if text else None, newline="" if text else None) as file:
+                yield file
+                file.flush()
+                os.fsync(descriptor)
+            os.replace(draft, target)
+        finally:
+            draft.unlink(missing_ok=True)
+    except OSError as error:
+        raise InputError(path, None, f"cannot be written ({error.strerror or error})") from error
+
+
+def check_writable(path: StrPath) -> None:
+    """Fail now, not after the work, if the file `path` cannot be written. Makes its folder."""
+    target = Path(path)
+    if target.is_dir():
+        raise InputError(path, None, "is a folder, but a file name is needed")
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=target.parent).close()
+    except OSError as error:
+        raise InputError(path, None, f"cannot be written ({error.strerror})") from error

@@ -1,0 +1,1 @@
+"""Training losses: tensors in, per-example tensors out."""

@@ -1,0 +1,1 @@
+"""Knowing when a question was already answered."""
