@@ -1,0 +1,35 @@
+"""Opening a user's text file."""
+
+import gzip
+import os
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import IO
+
+from parlai_nrq.chats import limits
+from parlai_nrq.errors import InputError
+from parlai_nrq.files import StrPath
+
+
+@contextmanager
+def open_text(path: StrPath) -> Iterator[IO[str]]:
+    """Open UTF-8 text, gzipped if its name ends in .gz. A fault in reading it becomes an InputError."""
+    opener = gzip.open if os.fspath(path).lower().endswith(".gz") else open
+    try:
+        with opener(path, "rt", encoding="utf-8-sig") as file:
+            yield file
+    except UnicodeDecodeError as error:
+        raise InputError(path, None, "is not UTF-8 text; save it as UTF-8") from error
+    except (OSError, EOFError, zlib.error) as error:
+        reason = getattr(error, "strerror", None) or error
+        raise InputError(path, None, f"cannot be read ({reason})") from error
+
+
+def read_lines(path: StrPath) -> Iterator[str]:
+    """The file's lines with their ends, never holding more than the limit in memory."""
+    with open_text(path) as file:
+        for number, line in enumerate(iter(lambda: file.readline(limits.MAX_RECORD_CHARS + 1), ""), 1):
+            if len(line) > limits.MAX_RECORD_CHARS:
+                raise InputError(path, number, f"a line may hold {limits.MAX_RECORD_CHARS:,} characters at most")
+            yield line

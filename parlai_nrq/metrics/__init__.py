@@ -1,0 +1,1 @@
+"""Measures of chats, with their intervals and significance tests."""
