@@ -1,0 +1,1 @@
+"""GuessWhat?!: games, a simulator, the two players, self-play and its metrics."""
