@@ -1,0 +1,1 @@
+"""ParlAI agents. The module `some_name` here holds `SomeNameAgent`, the model `-m some_name`."""

@@ -1,0 +1,33 @@
+"""Finds `-o` presets, ours included, in place of pkg_resources, which setuptools no longer has."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.resources import files
+from pathlib import Path
+
+PRESETS = Path(__file__).parents[1] / "presets"
+
+
+def resource_filename(package: str, resource: str) -> str:
+    path = Path(resource)
+    if path.is_relative_to("opt_presets/nrq"):
+        return str(PRESETS / path.relative_to("opt_presets/nrq"))
+    return str(files(package) / resource)
+
+
+def resource_exists(package: str, resource: str) -> bool:
+    return Path(resource_filename(package, resource)).is_file()
+
+
+@contextmanager
+def standing_in_for_pkg_resources() -> Iterator[None]:
+    """Inside the block, and only there, `import pkg_resources` gives this module."""
+    real = sys.modules.get("pkg_resources")
+    sys.modules["pkg_resources"] = sys.modules[__name__]
+    try:
+        yield
+    finally:
+        del sys.modules["pkg_resources"]
+        if real:
+            sys.modules["pkg_resources"] = real

@@ -1,0 +1,1 @@
+"""Option presets. The file `NAME.opt` here is `-o nrq/NAME`."""

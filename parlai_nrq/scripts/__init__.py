@@ -1,0 +1,1 @@
+"""Subcommands. The module `X` here registers `parlai X`, and its docstring's first line goes in the help."""

@@ -1,0 +1,1 @@
+"""ParlAI teachers. The module or package `X` here is the task `-t X`."""
