@@ -32,7 +32,9 @@ _LATER = r"(?![^,;]{0,60}\b(?:goes|turns +out|later|sometime|once|next +time|whe
 _ABOUT_YOU = rf"(?=[^,;]{{0,80}}\b(?:{_YOU}|{_YOUR}))"
 _HAND_OVER = _words("provide share confirm specify state give_(?:me|us) send_(?:me|us) list clarify verify")
 _PLEASE = _words("please pls plz kindly")
-_TELL = rf"(?:tell|remind|enlighten) +(?:me|us)\b(?! +(?:about +it *(?:[.!,]|$)|if\b|to\b|of\b|not\b)){_LATER}"
+_TELL = (
+    rf"(?:tell|remind|enlighten) +(?:me|us)\b(?! +(?:about +it *(?:[.!,]|$)|if\b|to\b|of\b|not\b)){_LATER}"
+)
 _REQUEST = "|".join(
     [
         rf"(?:{_PLEASE},? +|do +)?{_TELL}",
@@ -72,7 +74,7 @@ CERTAIN_FIRST = _compile(
     rf"(?:is|are|was|were|does|will|would|has|can|could) +(?:{_THIRD}|{_YOUR}) +\w|do +they\b|did +(?:he|she|they|{_YOUR})\b"
     rf"|what +(?:kinds?|types?|sorts?) +of +\w+ *[.!]?$|how +come\b|(?:what|how) +about\b(?! +that)"
     rf"|(?:what|how)(?:'s| +is| +are| +was) +{_words('up new life work things school everything')} *[.!]?$"
-    rf"|who(?:'s| +is| +was) +{_SUBJECT}|{_YES_NO} *\.?$|what +else\b"
+    rf"|who(?:'s| +is| +was) +{_SUBJECT}|(?<!so ){_YES_NO} *\.?$|what +else\b"
 )
 """The same, but only at the start of a sentence: "my hope, though, is that ..." asks nothing."""
 
@@ -101,7 +103,9 @@ STATEMENT = _compile(
 """Shows that the words before a question stand by themselves, unlike "In Paris, where did you stay?"."""
 
 DEPENDENT = _compile(
-    _words("if when whenever since as because given speaking besides other_than apart aside after before while of out_of")
+    _words(
+        "if when whenever since as because given speaking besides other_than apart aside after before while of out_of"
+    )
 )
 """Starts a clause that belongs to the question after it."""
 

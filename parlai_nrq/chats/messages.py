@@ -21,9 +21,19 @@ class ChatBuilder:
 
     def __init__(self) -> None:
         self.messages = 0
+        self.seed_turns = 0
         self._turns: list[Turn] = []
         self._spellings: dict[str, str] = {}
         self._personas: dict[str, list[str]] = {}
+
+    @property
+    def speakers(self) -> list[str]:
+        """In the order in which they first spoke."""
+        return list(dict.fromkeys(turn.speaker for turn in self._turns))
+
+    def end_seed(self) -> None:
+        """Mark the turns so far as given to the model, not written by it."""
+        self.seed_turns = len(self._turns)
 
     def add(self, name: str, text: str, facts: tuple[str, ...] | None = None) -> None:
         """Count a message, and keep it as a turn if someone said something."""
@@ -46,7 +56,9 @@ class ChatBuilder:
         if not isinstance(message, Mapping):
             raise NrqError(f"message {self.messages} is {describe(message)}, not an object")
         fields = lower_keys(dict(message))
-        name = next((fields[key] for key in (*SPEAKER_FIELDS, "type") if fields.get(key) not in (None, "")), None)
+        name = next(
+            (fields[key] for key in (*SPEAKER_FIELDS, "type") if fields.get(key) not in (None, "")), None
+        )
         if isinstance(name, dict):
             name = name.get("role") or name.get("name")
         if not isinstance(name, str | int):
@@ -62,16 +74,16 @@ class ChatBuilder:
     def add_persona(self, name: str, sentences: Iterable[str]) -> None:
         self._personas.setdefault(self._speaker(name), []).extend(sentences)
 
-    def build(self, id: str = "", source: str = "", seed_turns: int = 0) -> Chat:
+    def build(self, id: str = "", source: str = "") -> Chat:
         turns, personas = self._turns, self._personas
-        speakers = {turn.speaker for turn in turns}
+        speakers = set(self.speakers)
         if len(speakers) == 2 and USER in speakers and ASSISTANT not in speakers:
             # Whoever talks with "the user" is the bot, under its own name.
             (bot,) = speakers - {USER}
             turns = [Turn(ASSISTANT, t.text, t.index, t.facts) if t.speaker == bot else t for t in turns]
             personas = {ASSISTANT if name == bot else name: card for name, card in personas.items()}
         cards = {name: tuple(dict.fromkeys(card)) for name, card in personas.items() if card}
-        return Chat(_clean(id), tuple(turns), source, cards, seed_turns)
+        return Chat(_clean(id), tuple(turns), source, cards, self.seed_turns)
 
     def _speaker(self, name: str) -> str:
         name = name.strip()
@@ -105,7 +117,14 @@ def text_of(content: Any) -> str:
         for key in TEXT_FIELDS:
             if key in part:
                 return text_of(part[key])
-        if part.keys() & {"image", "image_url", "inline_data", "inlinedata", "functioncall", "functionresponse"}:
+        if part.keys() & {
+            "image",
+            "image_url",
+            "inline_data",
+            "inlinedata",
+            "functioncall",
+            "functionresponse",
+        }:
             return ""
     raise NrqError(f"a message's content must be text or a list of text parts, not {describe(content)}")
 

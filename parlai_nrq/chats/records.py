@@ -89,10 +89,14 @@ class _Stream:
                 line = self.line + self._window.count("\n", self._at, error.pos)
                 if self._window[error.pos :].lstrip().count("\n") or not self._grow():
                     where = "" if line == self.line else f" on line {line}"
-                    cause = f"not valid JSON: {error.msg.removesuffix(' at').removesuffix(' starting')}{where}"
+                    cause = (
+                        f"not valid JSON: {error.msg.removesuffix(' at').removesuffix(' starting')}{where}"
+                    )
                     raise InputError(self._path, self.line, cause) from error
             except (RecursionError, ValueError) as error:
-                raise InputError(self._path, self.line, "JSON is nested too deeply, or a number is too long") from error
+                raise InputError(
+                    self._path, self.line, "JSON is nested too deeply, or a number is too long"
+                ) from error
             else:
                 self._advance(end)
                 return value

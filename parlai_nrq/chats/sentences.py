@@ -14,8 +14,10 @@ _ABBREVIATION = re.compile(
     re.I,
 )
 _BULLET = re.compile(r"^[ \t]{0,12}(?:[-*+•>]|\d{1,2}[.)]) +", re.M)
-_TYPOGRAPHY = str.maketrans("’‘“”«»？！。\u00a0\r\t", "''\"\"\"\"?!.   ")
-_OWN_QUOTE = re.compile(r"(?:\A|\n|[.!?] |\b(?:my question is|let me ask(?: you)?|to ask you)[:,]? ) *\Z", re.I)
+_TYPOGRAPHY = str.maketrans("’‘“”«»？！。\u00a0\r\t", '\'\'""""?!.   ')
+_OWN_QUOTE = re.compile(
+    r"(?:\A|\n|[.!?] |\b(?:my question is|let me ask(?: you)?|to ask you)[:,]? ) *\Z", re.I
+)
 
 _END = re.compile(
     r"""

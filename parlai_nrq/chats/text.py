@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from typing import IO
 
 from parlai_nrq.chats import limits
-from parlai_nrq.errors import InputError
+from parlai_nrq.errors import InputError, NrqError
 from parlai_nrq.files import StrPath
 
 
@@ -31,5 +31,18 @@ def read_lines(path: StrPath) -> Iterator[str]:
     with open_text(path) as file:
         for number, line in enumerate(iter(lambda: file.readline(limits.MAX_RECORD_CHARS + 1), ""), 1):
             if len(line) > limits.MAX_RECORD_CHARS:
-                raise InputError(path, number, f"a line may hold {limits.MAX_RECORD_CHARS:,} characters at most")
+                raise InputError(
+                    path, number, f"a line may hold {limits.MAX_RECORD_CHARS:,} characters at most"
+                )
             yield line
+
+
+@contextmanager
+def located(path: StrPath, line: int) -> Iterator[None]:
+    """Name the file and the line in any NrqError that the block raises."""
+    try:
+        yield
+    except InputError:
+        raise
+    except NrqError as error:
+        raise InputError(path, line, str(error)) from error
