@@ -1,0 +1,49 @@
+"""The players' model files. Each carries its vocabulary and sizes, and ParlAI and the recipe share them."""
+
+import json
+from dataclasses import asdict
+from typing import Any, TypeVar
+
+import torch
+
+from parlai_nrq.checkpoints import read_checkpoint
+from parlai_nrq.errors import InputError
+from parlai_nrq.files import StrPath, atomic_write
+from parlai_nrq.guesswhat.gdse import Gdse, GdseSizes
+from parlai_nrq.guesswhat.oracle import Oracle, OracleSizes
+from parlai_nrq.guesswhat.vocabulary import Vocabulary
+
+VERSION = 1
+AGENT_NAMES = {Gdse: "guesswhat_gdse", Oracle: "guesswhat_oracle"}
+SIZES = {Gdse: GdseSizes, Oracle: OracleSizes}
+
+Player = TypeVar("Player", Gdse, Oracle)
+
+
+def describe(model: Gdse | Oracle) -> dict[str, Any]:
+    """What a model file holds under "guesswhat", beside the weights under "model"."""
+    agent = AGENT_NAMES[type(model)]
+    return {"version": VERSION, "agent": agent, "words": model.vocabulary.words, "sizes": asdict(model.sizes)}
+
+
+def load_player(kind: type[Player], path: StrPath) -> Player:
+    """The model in a file, on the CPU and ready to play."""
+    states = read_checkpoint(path)
+    about = states.get("guesswhat", {})
+    if about.get("agent") != AGENT_NAMES[kind]:
+        found = f", but a {about['agent']} one" if about else ""
+        raise InputError(path, None, f"is not a {AGENT_NAMES[kind]} model{found}")
+    if about["version"] != VERSION:
+        raise InputError(path, None, f"has format version {about['version']}; this release reads {VERSION}")
+    model = kind(Vocabulary(about["words"]), SIZES[kind](**about["sizes"]))
+    model.load_state_dict(states["model"])
+    return model.eval()
+
+
+def save_player(model: Gdse | Oracle, path: StrPath, options: dict[str, Any] | None = None) -> None:
+    """Write the model, and before it the .opt file by which ParlAI finds its agent."""
+    about = describe(model)
+    with atomic_write(f"{path}.opt") as file:
+        json.dump({"model": about["agent"], **about["sizes"], **(options or {})}, file, indent=1)
+    with atomic_write(path, "wb") as file:
+        torch.save({"guesswhat": about, "model": model.state_dict()}, file)
