@@ -1,0 +1,1 @@
+"""Backbones, Fusion-in-Decoder and search."""

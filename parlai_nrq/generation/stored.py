@@ -1,0 +1,45 @@
+"""From stored weights to a generator on its device."""
+
+from dataclasses import replace
+
+import torch
+
+from parlai_nrq.generation.backbone import Backbone, load_backbone
+from parlai_nrq.generation.generator import Generator, build_generator
+from parlai_nrq.generation.speed import prepare_for_inference
+from parlai_nrq.weights import Weights, set_trainable
+
+PRECISIONS = ("auto", "fp32", "bf16", "int8")
+
+
+def compute_dtype(precision: str, device: torch.device) -> torch.dtype:
+    native = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+    return torch.bfloat16 if precision == "bf16" or (precision == "auto" and native) else torch.float32
+
+
+def _open_backbone(weights: Weights, dtype: torch.dtype) -> Backbone:
+    if weights.description is None:
+        backbone = load_backbone(weights.base, dtype)
+    else:
+        backbone = Backbone.from_description(weights.description, dtype)
+    weights.load_into(backbone.model)
+    return backbone
+
+
+def open_for_inference(weights: Weights, device: torch.device, precision: str = "auto") -> Generator:
+    generator = build_generator(_open_backbone(weights, compute_dtype(precision, device))).to(device).eval()
+    prepare_for_inference(generator, int8=precision == "int8")
+    return generator
+
+
+def open_for_training(
+    weights: Weights, device: torch.device, precision: str, lora_rank: int
+) -> tuple[Generator, Weights]:
+    """The generator to train, with LoRA or (at rank 0) in full, and the header to save it under."""
+    # Trained weights stay fp32: small updates vanish in bf16.
+    backbone = _open_backbone(weights, compute_dtype(precision, device) if lora_rank else torch.float32)
+    whole = set_trainable(backbone.model, weights, lora_rank)
+    header = replace(
+        weights, lora_rank=lora_rank, tensors={}, description=backbone.describe() if whole else None
+    )
+    return build_generator(backbone).to(device), header
