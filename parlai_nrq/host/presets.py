@@ -1,8 +1,5 @@
 """Finds `-o` presets, ours included, in place of pkg_resources, which setuptools no longer has."""
 
-import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from importlib.resources import files
 from pathlib import Path
 
@@ -18,16 +15,3 @@ def resource_filename(package: str, resource: str) -> str:
 
 def resource_exists(package: str, resource: str) -> bool:
     return Path(resource_filename(package, resource)).is_file()
-
-
-@contextmanager
-def standing_in_for_pkg_resources() -> Iterator[None]:
-    """Inside the block, and only there, `import pkg_resources` gives this module."""
-    real = sys.modules.get("pkg_resources")
-    sys.modules["pkg_resources"] = sys.modules[__name__]
-    try:
-        yield
-    finally:
-        del sys.modules["pkg_resources"]
-        if real:
-            sys.modules["pkg_resources"] = real

@@ -9,7 +9,7 @@ Function = Callable[..., Any]
 
 
 def around(owner: Any, name: str) -> Callable[[Function], None]:
-    """Replace a module's function or a class's method. The replacement gets the stock one as first argument."""
+    """Replace a function or a method. The replacement gets the stock one as its first argument."""
     found = inspect.getattr_static(owner, name)
     stock = found.__func__ if isinstance(found, classmethod) else found
 

@@ -1,0 +1,45 @@
+"""Hundreds of lines of options would bury what our agents have to say. `--verbose` brings them back."""
+
+from logging import LogRecord
+from typing import Any
+
+from parlai_nrq.host.finder import is_ours
+from parlai_nrq.host.patches.wrapping import Function, around
+
+_ABOUT_OPTIONS = (
+    "your model is being loaded with opts",
+    "Overriding opt[",
+    "No model with opt yet",
+    "WARNING: Neither the specified dict file",
+)
+
+
+def _is_quiet(model: str | None, opt: dict) -> bool:
+    wants_all = opt.get("verbose") or opt.get("loglevel") in ("debug", "verbose")
+    return is_ours("agents", model) and not wants_all
+
+
+def skip_opt_listing(opt_module: Any) -> None:
+    @around(opt_module.Opt, "log")
+    def _(stock: Function, opt: dict, header: str = "Opt") -> None:
+        if not _is_quiet(opt.get("model"), opt):
+            stock(opt, header)
+
+
+def skip_opt_warnings(agents: Any) -> None:
+    def create_quietly(stock: Function, opt: dict, *args: Any, **kwargs: Any) -> Any:
+        from parlai.core.params import get_model_name
+
+        quiet = _is_quiet(get_model_name(opt), opt)
+
+        def is_worth_saying(record: LogRecord) -> bool:
+            return not (quiet and str(record.msg).startswith(_ABOUT_OPTIONS))
+
+        agents.logging.logger.addFilter(is_worth_saying)
+        try:
+            return stock(opt, *args, **kwargs)
+        finally:
+            agents.logging.logger.removeFilter(is_worth_saying)
+
+    around(agents, "create_agent")(create_quietly)
+    around(agents, "create_agent_from_opt_file")(create_quietly)
