@@ -26,7 +26,9 @@ def atomic_write(path: StrPath, mode: str = "w", private: bool = False) -> Itera
         descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600 if private else 0o666)
         try:
             text = "b" not in mode
-            with open(descriptor, mode, encoding="utf-8" if text else None, newline="" if text else None) as file:
+            with open(
+                descriptor, mode, encoding="utf-8" if text else None, newline="" if text else None
+            ) as file:
                 yield file
                 file.flush()
                 os.fsync(descriptor)

@@ -1,0 +1,1 @@
+"""What the redundancy agents share. None of these is an agent by itself."""

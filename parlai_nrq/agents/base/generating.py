@@ -1,0 +1,183 @@
+"""A ParlAI agent around a generator: its losses, perplexities and search."""
+
+from dataclasses import asdict, dataclass, fields
+from typing import Any
+
+import torch
+from parlai.core.metrics import AverageMetric
+from parlai.core.opt import Opt
+from parlai.core.params import ParlaiParser
+from parlai.core.torch_agent import Batch
+from parlai.core.torch_generator_agent import PPLMetric, TorchGeneratorAgent
+
+from parlai_nrq.agents.base.pretrained import PretrainedAgent
+from parlai_nrq.chats.text import read_lines
+from parlai_nrq.errors import NrqError
+from parlai_nrq.generation.generator import Generator
+from parlai_nrq.generation.options import METHODS, SearchOptions
+from parlai_nrq.generation.passages import Layout, Situation, build_formatter
+from parlai_nrq.generation.stored import PRECISIONS, compute_dtype, open_for_inference, open_for_training
+from parlai_nrq.objectives.batch import Objective, batch_loss
+from parlai_nrq.objectives.examples import Example
+from parlai_nrq.redundancy.conversation import Conversation
+from parlai_nrq.redundancy.responder import Responder
+from parlai_nrq.weights import Weights, snapshot
+
+_MAX_REPLY_TOKENS = 128
+
+
+@dataclass
+class Input:
+    """What one observation asks of the model."""
+
+    example: Example | None = None
+    situation: Situation | None = None
+    conversation: Conversation | None = None
+    seed: int = 0
+    candidates: tuple[str, ...] = ()
+
+
+class GeneratingAgent(PretrainedAgent, TorchGeneratorAgent):
+    causal: bool
+
+    @classmethod
+    def add_cmdline_args(cls, parser: ParlaiParser, partial_opt: Opt | None = None) -> ParlaiParser:
+        TorchGeneratorAgent.add_cmdline_args(parser, partial_opt)
+        cls.add_pretrained_args(parser, partial_opt)
+        group = parser.add_argument_group("NRQ generator")
+        group.add_argument("--inference", choices=METHODS, default="greedy", help="The search method.")
+        group.add_argument(
+            "--precision",
+            choices=PRECISIONS,
+            default="auto",
+            help="auto is bf16 on a GPU that has it, and fp32 elsewhere. int8 is for running on a CPU.",
+        )
+        group.add_argument("--dropout", type=float, help="Default: the backbone's own.")
+        group.add_argument(
+            "--checkpoint-activations", type="bool", default=False, help="Save memory by recomputing layers."
+        )
+        group.add_argument(
+            "--contrastive-alpha", type=float, default=0.4, help="The penalty of --inference contrastive."
+        )
+        group.add_argument("--force-question", type="bool", default=False, help="Every reply asks something.")
+        parser.set_defaults(skip_generation=None, beam_block_full_context=False)
+        return parser
+
+    def _set_up(self) -> None:
+        super()._set_up()
+        opt, backbone = self.opt, self.generator.backbone
+        if backbone.is_causal != self.causal:
+            kind, agent = (
+                ("a causal model", "nrq_generator")
+                if backbone.is_causal
+                else ("an encoder-decoder", "nrq_bb2")
+            )
+            raise NrqError(f"{self.origin} is {kind}; use -m {agent}")
+        self.objective = self.build_objective()
+        self.formatter = build_formatter(backbone, self._layout())
+        self.max_reply_tokens = min(self.label_truncate or _MAX_REPLY_TOKENS, backbone.max_positions - 2)
+        self.responder = Responder(
+            self.generator,
+            self.formatter,
+            self._search_options(),
+            self._block_list(),
+            opt["beam_block_full_context"],
+        )
+
+    def build_model(self) -> Generator:
+        opt = self.opt
+        if not self.trains:
+            self.generator = open_for_inference(self.start, self.device, opt["precision"])
+            return self.generator
+        if opt["precision"] == "int8":
+            raise NrqError("--precision int8 is for running a model, not for training it")
+        self.generator, self.header = open_for_training(
+            self.start, self.device, opt["precision"], self.lora_rank
+        )
+        self.generator.checkpoint_activations = opt["checkpoint_activations"]
+        if opt.get("dropout") is not None:
+            config = self.generator.model.config
+            config.dropout = config.dropout_rate = opt["dropout"]
+        return self.generator
+
+    def build_objective(self) -> Objective:
+        return Objective("mle")
+
+    def _layout(self) -> Layout:
+        """The starting model's layout, but for what the flags change."""
+        named = {field.name: self.opt.get(field.name) for field in fields(Layout)}
+        named["context_tokens"] = self.text_truncate
+        if named["passage_layout"] not in (None, self.start.settings.get("passage_layout")):
+            named["facts_per_passage"] = named["facts_per_passage"] or {"paper": 1}.get(
+                named["passage_layout"]
+            )
+        layout = Layout(
+            **self.start.settings | {name: value for name, value in named.items() if value is not None}
+        )
+        if min(layout.facts_per_passage, layout.context_tokens) < 1:
+            raise NrqError("--facts-per-passage and --text-truncate must be at least 1")
+        return layout
+
+    def _search_options(self) -> SearchOptions:
+        opt = self.opt
+        return SearchOptions(
+            method=opt["inference"],
+            beam_size=opt["beam_size"],
+            min_length=min(opt["beam_min_length"], self.max_reply_tokens - 1),
+            max_length=self.max_reply_tokens,
+            block_ngram=opt["beam_block_ngram"],
+            context_block_ngram=opt["beam_context_block_ngram"],
+            length_penalty=opt["beam_length_penalty"],
+            top_k=opt["topk"],
+            top_p=opt["topp"],
+            temperature=opt["temperature"],
+            alpha=opt["contrastive_alpha"],
+            force_question=opt["force_question"],
+        )
+
+    def _block_list(self) -> tuple[tuple[int, ...], ...]:
+        """Each phrase as ParlAI blocks it: in any common case, with and without a space before it."""
+        path = self.opt.get("beam_block_list_filename")
+        phrases = filter(None, map(str.strip, read_lines(path))) if path else ()
+        cases = (case for p in phrases for case in (p, p.lower(), p.upper(), p.title(), p[0].upper() + p[1:]))
+        return tuple(
+            sorted({self.formatter.encode(space + case) for case in cases for space in ("", " ")} - {()})
+        )
+
+    def snapshot(self) -> Weights:
+        return snapshot(self.generator.model, self.header)
+
+    def settings(self) -> dict[str, Any]:
+        return asdict(self.formatter.layout)
+
+    def set_interactive_mode(self, mode: bool, shared: Any = False) -> None:
+        skip = self.opt.get("skip_generation")
+        # Unless told otherwise, validation during training scores the labels and writes nothing.
+        self.skip_generation = not mode and (self._should_initialize_optimizer() if skip is None else skip)
+
+    def autocast(self) -> torch.autocast:
+        halved = self.trains and compute_dtype(self.opt["precision"], self.device) == torch.bfloat16
+        return torch.autocast(self.device.type, torch.bfloat16, enabled=halved)
+
+    def compute_loss(self, batch: Batch, model: Any = None) -> torch.Tensor:
+        rows = [row for row, each in enumerate(batch.inputs) if each.example]
+        examples = [batch.inputs[row].example for row in rows]
+        with self.autocast():
+            loss, sums = batch_loss(model or self.model, examples, self.objective)
+
+        def record(name: str, kind: type, values: list[float], counts: list[int]) -> None:
+            by_row = dict(zip(rows, zip(values, counts, strict=True), strict=True))
+            self.record(name, kind, [by_row.get(row, (0, 0)) for row in range(batch.batchsize)])
+
+        lengths = [len(example.target) for example in examples]
+        learned = [len(example.target) * bool(example.positives) for example in examples]
+        record("loss", AverageMetric, sums.loss, lengths)
+        record("ppl", PPLMetric, sums.reply_nll, learned)
+        record("token_acc", AverageMetric, sums.reply_correct, learned)
+        record(
+            "pos_ppl", PPLMetric, sums.positive_nll, [len(e.question) * bool(e.positives) for e in examples]
+        )
+        record(
+            "neg_ppl", PPLMetric, sums.negative_nll, [len(e.question) * bool(e.negatives) for e in examples]
+        )
+        return loss

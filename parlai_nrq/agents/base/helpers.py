@@ -1,0 +1,78 @@
+"""The small models around a chat agent. Each is loaded when it is first needed."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+from parlai.core.build_data import modelzoo_path
+from parlai.core.opt import Opt
+
+from parlai_nrq.errors import InputError
+from parlai_nrq.redundancy.embedder import Embedder
+from parlai_nrq.redundancy.facts import FactExtractor
+from parlai_nrq.redundancy.guard import Guard
+from parlai_nrq.zoo import is_shipped
+
+NONE = "none"
+
+
+def resolve(model: str, datapath: str | None) -> str:
+    """A shipped model's name as it is; otherwise a file that exists, fetched from ParlAI's zoo if need be."""
+    if model == NONE or is_shipped(model):
+        return model
+    path = modelzoo_path(datapath, model)
+    if not Path(path).is_file():
+        raise InputError(path, None, "no such model file")
+    return str(path)
+
+
+class Helpers:
+    @staticmethod
+    def add_cmdline_args(group: Any) -> None:
+        group.add_argument(
+            "--guard", type="bool", help="Check replies for redundant questions. Default: when chatting."
+        )
+        group.add_argument(
+            "--guard-model", default="detector", metavar="MODEL", help="The guard's classifier."
+        )
+        group.add_argument(
+            "--guard-threshold", type=float, help="Lower is stricter. Default: the model's own."
+        )
+        group.add_argument(
+            "--fact-extractor",
+            default="facts",
+            metavar="MODEL",
+            help="A model of -m nrq_facts, zoo:blenderbot2/memory_decoder/model, or none.",
+        )
+        group.add_argument(
+            "--judge", default="judge", metavar="MODEL", help="The classifier behind redundant_rate, or none."
+        )
+
+    def __init__(self, opt: Opt, device: torch.device) -> None:
+        self._device, self._threshold = device, opt.get("guard_threshold")
+        self._models = {
+            name: resolve(opt[name], opt["datapath"]) for name in ("guard_model", "fact_extractor", "judge")
+        }
+
+    @cached_property
+    def extractor(self) -> FactExtractor | None:
+        model = self._models["fact_extractor"]
+        return None if model == NONE else FactExtractor(model, self._device)
+
+    @cached_property
+    def guard(self) -> Guard:
+        return Guard(self._models["guard_model"], self._threshold, self._device, self._embedder)
+
+    @cached_property
+    def judge(self) -> Guard | None:
+        model = self._models["judge"]
+        return None if model == NONE else Guard(model, None, self._device, self._embedder)
+
+    @cached_property
+    def _embedder(self) -> Embedder:
+        return Embedder.for_search(device=self._device)
+
+    def embed(self, texts: Sequence[str]) -> torch.Tensor:
+        return self._embedder(texts)

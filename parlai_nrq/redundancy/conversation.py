@@ -1,0 +1,99 @@
+"""One side's view of a running chat."""
+
+from collections.abc import Callable, Sequence
+
+from torch import Tensor
+
+from parlai_nrq.generation.passages import OWN_PREFIX, PARTNER_PREFIX, Line, Situation
+from parlai_nrq.redundancy.facts import FactExtractor, sentences_in
+from parlai_nrq.redundancy.memory import Memory, Speaker
+from parlai_nrq.redundancy.text import Statement, statements_in
+
+SILENCE = "__SILENCE__"
+_PARTNER_SHARE = 0.75
+# More turns than any context holds. Older ones live on in the memory.
+_RECENT_LINES = 128
+
+
+class Conversation:
+    def __init__(self, memory: Memory | None = None) -> None:
+        self.memory = memory or Memory()
+        self.lines: list[Line] = []
+        self.unread = 0
+        """How many of the last lines the memory has yet to take in."""
+        self.given: dict[Speaker, list[str]] = {"partner": [], "self": []}
+        """Facts that came with the task, such as role cards."""
+        self.states: list[Tensor] = []
+        """Each line's token states for contrastive decoding, computed once."""
+
+    def say(self, own: bool, text: str) -> None:
+        if text := text.strip():
+            self.lines.append(Line(own, text))
+            self.unread += 1
+
+    def hear(self, text: str, is_history: bool) -> None:
+        """Take in ParlAI's text. A history has a turn on each line, and the last is the partner's."""
+        turns = []
+        for line in text.split("\n"):
+            line = line.strip()
+            if line.startswith(PARTNER_PREFIX):
+                self.given["partner"] += sentences_in(line.removeprefix(PARTNER_PREFIX))
+            elif line.startswith(OWN_PREFIX):
+                self.given["self"] += sentences_in(line.removeprefix(OWN_PREFIX))
+            elif line:
+                turns.append(line)
+        for back, turn in reversed(list(enumerate(reversed(turns if is_history else ["\n".join(turns)])))):
+            if turn != SILENCE:
+                self.say(back % 2 == 1, turn)
+
+    def situation(self) -> Situation:
+        facts = self.memory.facts
+        partner, own = (
+            tuple(dict.fromkeys([*given, *(fact.text for fact in facts if fact.speaker == speaker)]))
+            for speaker, given in self.given.items()
+        )
+        return Situation(tuple(self.lines[-_RECENT_LINES:]), partner, own)
+
+    def statements(self) -> list[Statement]:
+        """All that the partner has said, or is known for."""
+        statements = [*self.memory.statements, *map(Statement, self.given["partner"])]
+        for own, text, previous in self.unread_turns():
+            statements += () if own else statements_in(text, previous)
+        return statements
+
+    def unread_turns(self) -> list[tuple[bool, str, str]]:
+        """Each as: is it our own, its text, and the other side's turn before it."""
+        lines, first = self.lines, len(self.lines) - self.unread
+        return [
+            (own, text, lines[at - 1].text if at and lines[at - 1].own != own else "")
+            for at, (own, text) in enumerate(lines[first:], first)
+        ]
+
+
+def catch_up(conversations: Sequence[Conversation], extractor: FactExtractor | None) -> None:
+    """Move every unread turn into its conversation's memory, reading them all in one batch."""
+    turns = [(conversation, *turn) for conversation in conversations for turn in conversation.unread_turns()]
+    texts = [(text, previous) for _, _, text, previous in turns]
+    found = extractor.extract(texts) if extractor else [()] * len(turns)
+    for (conversation, own, text, previous), facts in zip(turns, found, strict=True):
+        conversation.memory.record("self" if own else "partner", text, previous, facts)
+        conversation.unread -= 1
+
+
+def within_budget(
+    situation: Situation, budget: int, embed: Callable[[Sequence[str]], Tensor] | None = None
+) -> Situation:
+    """At most `budget` facts, the partner's first: the nearest to the last turns, or else the newest."""
+    partner, own = situation.partner_facts, situation.own_facts
+    if budget < 0 or len(partner) + len(own) <= budget:
+        return situation
+    own_budget = min(len(own), max(budget - len(partner), int(budget * (1 - _PARTNER_SHARE))))
+    topic = " ".join(line.text for line in situation.lines[-2:])
+
+    def best(facts: tuple[str, ...], count: int) -> tuple[str, ...]:
+        if embed is None or len(facts) <= count:
+            return facts[max(0, len(facts) - count) :]
+        vectors = embed([topic, *facts])
+        return tuple(facts[at] for at in sorted((vectors[1:] @ vectors[0]).topk(count).indices.tolist()))
+
+    return Situation(situation.lines, best(partner, budget - own_budget), best(own, own_budget))

@@ -1,0 +1,60 @@
+"""Question and persona pairs, in the classifier format of Mai and Carson-Berndsen."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from parlai_nrq.chats.records import lower_keys, read_records
+from parlai_nrq.errors import InputError, NrqError
+from parlai_nrq.files import StrPath
+from parlai_nrq.redundancy.rows import required_text
+from parlai_nrq.redundancy.text import Ask, asks_in
+
+MARK = "</s></s>"
+_LABELS = {"yes": True, "true": True, "1": True, "no": False, "false": False, "0": False}
+
+
+@dataclass(frozen=True, slots=True)
+class LabelledPair:
+    id: str
+    ask: Ask
+    persona: str
+    redundant: bool
+    score: float | None = None
+    """A teacher's probability, learned in place of the label."""
+
+    def to_record(self) -> dict[str, Any]:
+        label = "yes" if self.redundant else "no"
+        record = {"id": self.id, "question": marked(self.ask), "persona": self.persona, "label": label}
+        return record if self.score is None else record | {"score": round(self.score, 4)}
+
+
+def marked(ask: Ask) -> str:
+    """The previous turn, a newline, and the reply with a mark before its question."""
+    previous, lead = (text.replace("\n", " ").replace(MARK, " ") for text in (ask.previous, ask.lead))
+    return f"{previous}\n{lead}{MARK}{ask.question}"
+
+
+def parse_ask(text: str) -> Ask:
+    if MARK not in text:
+        previous, _, reply = text.strip().rpartition("\n")
+        return (asks_in(reply, previous.strip()) or [Ask(reply, "", previous.strip())])[-1]
+    before, _, question = text.partition(MARK)
+    previous, _, lead = before.rpartition("\n")
+    return Ask(question.strip(), lead, previous.strip())
+
+
+def read_pairs(path: StrPath) -> Iterator[LabelledPair]:
+    for line, raw in read_records(path):
+        record = lower_keys(raw)
+        try:
+            question = required_text(record.get("question"), "question")
+            persona = required_text(record.get("persona"), "persona")
+            label, score = _LABELS.get(str(record.get("label")).strip().lower()), record.get("score")
+            if label is None:
+                raise NrqError(f"'label' must be yes or no, not {record.get('label')!r}")
+            if score is not None and not (isinstance(score, int | float) and 0 <= score <= 1):
+                raise NrqError(f"'score' must be a number from 0 to 1, not {score!r}")
+        except NrqError as error:
+            raise InputError(path, line, str(error)) from error
+        yield LabelledPair(str(record.get("id", question)), parse_ask(question), persona, label, score)

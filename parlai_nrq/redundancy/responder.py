@@ -1,0 +1,180 @@
+"""Writing replies, and writing them again when the guard objects."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+import torch
+from torch import Tensor
+
+from parlai_nrq.chats import find_questions
+from parlai_nrq.generation.generator import Encoding, Generator
+from parlai_nrq.generation.passages import Formatter, Ids, Line, Situation
+from parlai_nrq.generation.search import Request, SearchOptions, represent_turns, search
+from parlai_nrq.objectives.losses import likelihood
+from parlai_nrq.redundancy.conversation import Conversation
+from parlai_nrq.redundancy.guard import Case, Guard
+from parlai_nrq.redundancy.mining import CONTEXT_TURNS
+from parlai_nrq.redundancy.text import Ask, Statement, asks_in
+from parlai_nrq.redundancy.verdict import Verdict
+
+_RETRIES = 3
+# A retry may not start its question the same way. Blocking all of it would only move its last word.
+_BLOCKED_WORDS = 5
+# A question this short ("How about you?") takes its meaning from the words before it.
+_ELLIPTICAL_WORDS = 4
+_ACKNOWLEDGEMENT = "I see."
+
+
+@dataclass
+class Draft:
+    """One reply in the making."""
+
+    situation: Situation
+    statements: Sequence[Statement] = ()
+    seed: int = 0
+    history: Sequence[Tensor] = ()
+    text: str = ""
+    candidates: list[tuple[str, float]] = field(default_factory=list)
+    """What the first search found, with its scores."""
+    verdicts: dict[str | Ask, Verdict] = field(default_factory=dict)
+
+    @property
+    def objections(self) -> list[Verdict]:
+        return [verdict for verdict in self.verdicts.values() if verdict.redundant]
+
+    def asks(self, reply: str) -> dict[str | Ask, Ask]:
+        """A reply's questions. Beams that differ only in their other sentences share a key."""
+        previous = next((line.text for line in reversed(self.situation.lines) if not line.own), "")
+        return {
+            ask.question if len(ask.question.split()) > _ELLIPTICAL_WORDS else ask: ask
+            for ask in asks_in(reply, previous)
+        }
+
+
+@dataclass
+class Responder:
+    generator: Generator
+    formatter: Formatter
+    options: SearchOptions
+    block_list: tuple[Ids, ...] = ()
+    block_full_context: bool = False
+
+    def write(
+        self, drafts: Sequence[Draft], guard: Guard | None = None, encoding: Encoding | None = None
+    ) -> None:
+        """Give each draft its text.
+
+        Under a guard, a redundant best reply gives way to the best one that asks something new. If the
+        search holds none, it runs again with the answer in view and the question blocked. Only when that
+        fails too is the question dropped: a bot that stops asking has solved nothing.
+        """
+        for draft, found in zip(drafts, self._search(drafts, self.options, encoding), strict=True):
+            draft.candidates, draft.text = found, found[0][0] if found else ""
+        if guard is None:
+            return
+        waiting = [draft for draft in drafts if draft.statements and find_questions(draft.text)]
+        waiting = self._choose(waiting, [draft.candidates for draft in waiting], guard)
+        for _ in range(_RETRIES):
+            if waiting:
+                retried = self._search(waiting, replace(self.options, force_question=True))
+                waiting = self._choose(waiting, retried, guard)
+        for draft in waiting:
+            draft.text = _without_question(draft)
+
+    def rank(self, situation: Situation, candidates: Sequence[str]) -> list[str]:
+        """The candidates, likeliest first, by their mean log-probability."""
+        if not candidates:
+            return []
+        end, limit = self.generator.backbone.end_id, self.options.max_length
+        targets = [(*self.formatter.encode(text), end)[:limit] for text in candidates]
+        scored = self.generator([self.formatter.prompt(situation)] * len(targets), targets)
+        losses = likelihood(scored.logits, scored.tokens).split([len(target) for target in targets])
+        return [candidates[at] for at in torch.stack([loss.mean() for loss in losses]).argsort().tolist()]
+
+    def represent(self, conversation: Conversation) -> None:
+        """Compute the states that contrastive decoding needs, for the turns that have none yet."""
+        lines, limit = conversation.lines, self.options.max_length - 1
+        new = range(len(conversation.states), len(lines))
+        # Each turn is read as its own speaker wrote it.
+        contexts = [
+            tuple(
+                Line(line.own == lines[at].own, line.text) for line in lines[max(0, at - CONTEXT_TURNS) : at]
+            )
+            for at in new
+        ]
+        prompts = [self.formatter.prompt(Situation(context)) for context in contexts]
+        turns = [self.formatter.encode(lines[at].text)[:limit] for at in new]
+        conversation.states += represent_turns(self.generator, prompts, turns)
+
+    def _search(
+        self, drafts: Sequence[Draft], options: SearchOptions, encoding: Encoding | None = None
+    ) -> list[list[tuple[str, float]]]:
+        found = search(self.generator, [self._request(draft) for draft in drafts], options, encoding)
+        decode = self.generator.backbone.decode
+        return [[(decode(each.tokens).strip(), each.score) for each in hypotheses] for hypotheses in found]
+
+    def _request(self, draft: Draft) -> Request:
+        situation, encode, objections = draft.situation, self.formatter.encode, draft.objections
+        answers = (verdict.evidence[0].text for verdict in objections)
+        facts = tuple(dict.fromkeys([*situation.partner_facts, *answers]))
+        openings = {" ".join(str(v.question).rstrip("?!. ").split()[:_BLOCKED_WORDS]) for v in objections}
+        blocked = {encode(space + opening) for opening in openings for space in ("", " ")}
+        if self.block_full_context:
+            context = tuple(token for line in situation.lines for token in encode(line.text))
+        else:
+            context = self.formatter.context(situation.lines)
+        return Request(
+            self.formatter.prompt(replace(situation, partner_facts=facts)),
+            context=context,
+            blocked=(*self.block_list, *sorted(filter(None, blocked))),
+            seed=draft.seed + len(objections),
+            history=draft.history,
+        )
+
+    @staticmethod
+    def _choose(
+        drafts: Sequence[Draft], candidates: Sequence[list[tuple[str, float]]], guard: Guard
+    ) -> list[Draft]:
+        """Settle each draft on its best candidate whose questions are all new. Returns the others.
+
+        Candidates are judged in rounds, best first, so most replies cost one check.
+        """
+        queues = [
+            (draft, [text for text, _ in found if find_questions(text)])
+            for draft, found in zip(drafts, candidates, strict=True)
+        ]
+        failed = []
+        while queues:
+            unjudged = [
+                (draft, key, ask)
+                for draft, queue in queues
+                for text in queue[:1]
+                for key, ask in draft.asks(text).items()
+                if key not in draft.verdicts
+            ]
+            verdicts = guard.judge([Case([ask], draft.statements) for draft, _, ask in unjudged])
+            for (draft, key, _), verdict in zip(unjudged, verdicts, strict=True):
+                draft.verdicts[key] = verdict
+            remaining = []
+            for draft, queue in queues:
+                if not queue:
+                    failed.append(draft)
+                elif any(draft.verdicts[key].redundant for key in draft.asks(queue[0])):
+                    remaining.append((draft, queue[1:]))
+                else:
+                    draft.text = queue[0]
+            queues = remaining
+        return failed
+
+
+def _without_question(draft: Draft) -> str:
+    """The best candidate that asks nothing, or else the best one with its questions cut out."""
+    for text, _ in draft.candidates:
+        if text and not find_questions(text):
+            return text
+    text = draft.text
+    for question in reversed(find_questions(text)):
+        # The cut takes the question's whole sentence: "So," cannot stand alone.
+        start = max(text.rfind(mark, 0, question.start) for mark in ".!?\n") + 1
+        text = text[:start] + text[question.end :]
+    return text.strip() or _ACKNOWLEDGEMENT

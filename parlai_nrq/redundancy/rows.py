@@ -1,0 +1,140 @@
+"""NRQ rows, in the release format of Mai and Carson-Berndsen."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from parlai_nrq.chats import find_questions, limits
+from parlai_nrq.chats.messages import sentences_of
+from parlai_nrq.chats.records import describe, lower_keys, read_records
+from parlai_nrq.errors import InputError, NrqError
+from parlai_nrq.files import StrPath
+
+FORMAT_VERSION = 1
+SPLITS = ("train", "valid", "test")
+_SUFFIXES = (".txt", ".jsonl", ".json", ".txt.gz", ".jsonl.gz", ".json.gz")
+Span = tuple[int, int]
+
+
+@dataclass(frozen=True, slots=True)
+class Row:
+    dialogue: str
+    text: str
+    """The turns before the reply, one a line; the last is the partner's."""
+    reply: str
+    partner_facts: tuple[str, ...] = ()
+    own_facts: tuple[str, ...] = ()
+    span: Span | None = None
+    """Where the question lies in the reply, in characters."""
+    negatives: tuple[str, ...] = ()
+    """Facts that would make the question redundant."""
+    hard_negatives: tuple[str, ...] = ()
+    hard_positives: tuple[str, ...] = ()
+    neutral: str | None = None
+    """A fact that does not answer the question. It stands in the negative's place in the positive input."""
+    redundant: bool = False
+    """The question is redundant as the row stands, as when a model asked it. It is only ever penalised."""
+
+    def to_record(self) -> dict[str, Any]:
+        record: dict[str, Any] = {
+            "text": self.text,
+            "labels": self.reply,
+            "initial_data_id": self.dialogue,
+            "part_persona": self.partner_facts,
+            "self_persona": self.own_facts,
+            "part_persona_negative": self.negatives,
+        }
+        if self.span:
+            record["negative_question"] = {"question": self.reply[slice(*self.span)], "start": self.span[0]}
+        optional = {
+            "hard_negatives": self.hard_negatives,
+            "hard_positives": self.hard_positives,
+            "part_persona_neutral": self.neutral,
+            "redundant": self.redundant,
+        }
+        return (
+            record | {name: value for name, value in optional.items() if value} | {"version": FORMAT_VERSION}
+        )
+
+
+def split_file(data: StrPath, split: str) -> Path | None:
+    """The file of a split in the folder `data`."""
+    folder = Path(data)
+    if not folder.is_dir():
+        raise InputError(data, None, "is not a folder" if folder.exists() else "no such folder")
+    files = {path.name.lower(): path for path in folder.iterdir()}
+    return next((files[split + suffix] for suffix in _SUFFIXES if split + suffix in files), None)
+
+
+def read_rows(path: StrPath) -> Iterator[Row]:
+    for line, record in read_records(path):
+        try:
+            yield parse_row(lower_keys(record), f"{Path(path).name}:{line}")
+        except NrqError as error:
+            raise InputError(path, line, str(error)) from error
+
+
+def parse_row(record: dict[str, Any], default_id: str) -> Row:
+    def facts(name: str) -> tuple[str, ...]:
+        return () if record.get(name) is None else sentences_of(record[name], name)
+
+    if record.get("version", 1) not in range(1, FORMAT_VERSION + 1):
+        raise NrqError(f"has format version {record['version']}; upgrade parlai-nrq to open it")
+    reply = record.get("labels")
+    if isinstance(reply, list) and len(reply) == 1:
+        reply = reply[0]
+    reply = required_text(reply, "labels")
+    if not reply.strip():
+        raise NrqError("'labels' is empty")
+    negatives, redundant = facts("part_persona_negative"), record.get("redundant") is True
+    span = _span_of(record.get("negative_question"), reply)
+    return Row(
+        str(record.get("initial_data_id", default_id)),
+        required_text(record.get("text"), "text"),
+        reply,
+        facts("part_persona"),
+        facts("self_persona"),
+        span,
+        negatives if span else (),
+        facts("hard_negatives"),
+        facts("hard_positives"),
+        next(iter(facts("part_persona_neutral")), None),
+        redundant and span is not None,
+    )
+
+
+def required_text(value: Any, name: str) -> str:
+    if value is None:
+        raise NrqError(f"the row has no '{name}'")
+    if not isinstance(value, str):
+        raise NrqError(f"'{name}' must be text, not {describe(value)}")
+    if len(value) > limits.MAX_TURN_CHARS:
+        raise NrqError(f"'{name}' may hold {limits.MAX_TURN_CHARS:,} characters at most")
+    return value
+
+
+def _span_of(named: Any, reply: str) -> Span | None:
+    fields = lower_keys(named) if isinstance(named, dict) else {"question": named}
+    question, start = fields.get("question"), fields.get("start")
+    if not question:
+        questions = find_questions(reply)
+        return (questions[-1].start, questions[-1].end) if questions else None
+    question = required_text(question, "negative_question")
+    if isinstance(start, int) and start >= 0 and reply.startswith(question, start):
+        return start, start + len(question)
+    return locate(question, reply)
+
+
+def locate(question: str, reply: str) -> Span:
+    """Where a question lies in a reply. The authors' differs from the reply in case, spaces and marks."""
+    question = question.strip()
+    if (start := reply.rfind(question)) >= 0:
+        return start, start + len(question)
+    letters = [(at, small) for at, char in enumerate(reply) for small in char.lower() if small.isalnum()]
+    wanted = "".join(char for char in question.lower() if char.isalnum())
+    first = "".join(char for _, char in letters).rfind(wanted)
+    if first < 0 or not wanted:
+        raise NrqError(f"the question {question!r} is not a part of the reply")
+    start, end = letters[first][0], letters[first + len(wanted) - 1][0] + 1
+    return start, end + len(reply[end : len(reply) - len(reply[end:].lstrip(" ?!"))].rstrip())

@@ -1,0 +1,89 @@
+"""What the NRQ teachers share: a list of one-turn episodes, read once."""
+
+import random
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any, Generic, TypeVar
+
+from parlai.core.message import Message
+from parlai.core.opt import Opt
+from parlai.core.params import ParlaiParser
+from parlai.core.teachers import FixedDialogTeacher
+from parlai.utils import logging
+from parlai.utils.data import DatatypeHelper
+from parlai.utils.distributed import get_rank, num_workers
+
+from parlai_nrq.errors import NrqError
+from parlai_nrq.redundancy.splits import assign_splits
+
+Item = TypeVar("Item")
+Part = TypeVar("Part")
+_HELD_OUT = 0.1
+
+
+class ListTeacher(FixedDialogTeacher, ABC, Generic[Item]):
+    name: str
+
+    @classmethod
+    def add_cmdline_args(cls, parser: ParlaiParser, partial_opt: Opt | None = None) -> ParlaiParser:
+        super().add_cmdline_args(parser, partial_opt)
+        parser.add_argument_group("NRQ data").add_argument(
+            "--nrq-held-out",
+            type=float,
+            help="Share of a file's dialogues kept for valid, and as many for test. "
+            f"Default: {_HELD_OUT} in train_model; elsewhere the file is served whole.",
+        )
+        return parser
+
+    def __init__(self, opt: Opt, shared: dict[str, Any] | None = None) -> None:
+        super().__init__(opt, shared)
+        # Two mixes of one teacher need two names in the report.
+        self.id = opt["task"] if "=" in opt.get("task", "") and "," not in opt["task"] else self.name
+        self.split = DatatypeHelper.fold(self.datatype)
+        self.in_training_run = "validation_metric" in opt
+        if shared:
+            self.items: Sequence[Item] = shared["items"]
+            self._order: list[int] = shared["order"]
+        else:
+            items, source = self.load()
+            if not items and (self.training or not self.in_training_run):
+                raise NrqError(f"{source} holds nothing for -t {self.name} -dt {self.split}")
+            logging.info(f"{self.name} {self.split}: {len(items):,} examples from {source}")
+            self.items = items if self.training else items[get_rank() :: num_workers()]
+            self._order = []
+        self.reset()
+
+    @abstractmethod
+    def load(self) -> tuple[Sequence[Item], str]:
+        """This split's items, and where they came from."""
+
+    @abstractmethod
+    def message(self, index: int) -> dict[str, Any]: ...
+
+    def in_split(self, items: Sequence[Part], dialogue_of: Callable[[Part], str]) -> Sequence[Part]:
+        """For a file that holds no splits of its own."""
+        held_out = self.opt.get("nrq_held_out")
+        if held_out is None and not self.in_training_run:
+            return items
+        splits = assign_splits(map(dialogue_of, items), _HELD_OUT if held_out is None else float(held_out))
+        return [item for item in items if splits[dialogue_of(item)] == self.split]
+
+    def next_episode_idx(self, num_eps: int | None = None, loop: bool | None = None) -> int:
+        if not self.random:
+            return super().next_episode_idx(num_eps, loop)
+        # ParlAI draws with replacement, which misses a third of the data in each epoch.
+        if not self._order:
+            self._order += random.sample(range(len(self.items)), len(self.items))
+        return self._order.pop()
+
+    def get(self, episode_idx: int, entry_idx: int = 0) -> Message:
+        return Message(self.message(episode_idx), episode_done=True)
+
+    def num_examples(self) -> int:
+        return len(self.items)
+
+    def num_episodes(self) -> int:
+        return len(self.items)
+
+    def share(self) -> dict[str, Any]:
+        return super().share() | {"items": self.items, "order": self._order}

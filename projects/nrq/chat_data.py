@@ -1,0 +1,82 @@
+"""The chat models' data: every corpus with facts, and the rows mined from it."""
+
+import random
+from dataclasses import replace
+
+import written
+from layout import CORPORA, Run, parlai
+
+from parlai_nrq.files import atomic_write
+from parlai_nrq.redundancy.dataset import chat_record, write_records
+from parlai_nrq.redundancy.embedder import Embedder
+from parlai_nrq.redundancy.facts import FactExtractor
+from parlai_nrq.redundancy.mining import ask_of
+from parlai_nrq.redundancy.rows import Row, read_rows
+from parlai_nrq.tasks.nrq.rows import STARTER
+
+_SAME_QUESTION = 0.85
+
+
+def annotate(run: Run, name: str) -> None:
+    chats = run.chats(name)
+    chats = chats[: run.scaled(len(chats))]
+    write_records(run.annotated(name), map(chat_record, FactExtractor().annotate(chats)))
+
+
+def mine(run: Run, name: str) -> None:
+    pool = run.out / "rows" / f"{name}.pool.txt"
+    with atomic_write(pool) as file:
+        facts = [fact for f in written.families() for fact in f.direct + f.indirect + f.unrelated]
+        file.write("\n".join(facts[: run.scaled(len(facts))]))
+    parlai(
+        f"nrq_build --nrq-chats {run.annotated(name)} --out {run.out / 'rows' / name} --split train "
+        f"--screen none --fact-pool {pool}"
+    )
+
+
+def mine_held_out(run: Run) -> None:
+    for split in ("valid", "test"):
+        chats = run.out / "chats" / f"msc.{split}.jsonl"
+        whole = run.chats("msc", split)
+        write_records(chats, map(chat_record, whole[: run.scaled(len(whole))]))
+        parlai(
+            f"nrq_build --nrq-chats {chats} --out {run.out / 'rows' / 'all'} --split {split} --screen none"
+        )
+
+
+def gather_rows(run: Run) -> None:
+    """All the training rows. Those that ask a common question get a twin whose answers are indirect."""
+    rng = random.Random(0)
+    rows = [row for name in CORPORA for row in read_rows(run.out / "rows" / name / "train.txt")]
+    families, embed = written.families(), Embedder()
+    wordings = [(wording, family) for family in families for wording in family.wordings]
+    nearest = (embed([ask_of(row).question for row in rows]) @ embed([w for w, _ in wordings]).T).max(1)
+    for row, similarity, at in zip(
+        list(rows), nearest.values.tolist(), nearest.indices.tolist(), strict=True
+    ):
+        if similarity >= _SAME_QUESTION:
+            family = wordings[at][1]
+            first, *others = rng.sample(family.indirect, min(4, len(family.indirect)))
+            near_misses = rng.sample(family.unrelated, min(4, len(family.unrelated)))
+            rows.append(
+                replace(
+                    row, negatives=(first,), hard_negatives=tuple(others), hard_positives=tuple(near_misses)
+                )
+            )
+    rows += read_rows(STARTER / "train.txt")
+    write_records(run.out / "rows" / "all" / "train.txt", (row.to_record() for row in without_held_out(rows)))
+
+
+def without_held_out(rows: list[Row]) -> list[Row]:
+    def clean(facts: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(fact for fact in facts if not written.is_held_out(fact))
+
+    rows = [
+        replace(row, negatives=clean(row.negatives), hard_negatives=clean(row.hard_negatives)) for row in rows
+    ]
+    return [
+        row
+        for row in rows
+        if row.negatives
+        or (row.redundant and not any(map(written.is_held_out, (*row.partner_facts, row.text))))
+    ]

@@ -1,0 +1,53 @@
+"""The model-written cases and question families in data/."""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from layout import HERE
+
+from parlai_nrq.redundancy.text import Ask, Statement, statements_in
+
+# The two indirect facts of the paper's Table 6 test whether a model generalises, so nothing like them is learned.
+_TABLE_6 = re.compile(r"high ?school|allow.*\b(pet|dog|cat|animal)|\b(pet|dog|cat|animal)s?\b.*allow", re.I)
+
+
+class Family(NamedTuple):
+    name: str
+    wordings: list[str]
+    direct: list[str]
+    indirect: list[str]
+    unrelated: list[str]
+
+
+def is_held_out(fact: str) -> bool:
+    return bool(_TABLE_6.search(fact))
+
+
+def _lines(name: str) -> Iterator[list[str]]:
+    for line in (HERE / "data" / name).read_text(encoding="utf-8").splitlines():
+        if not line.startswith("#"):
+            yield [field.strip() for field in line.split(" | ")]
+
+
+def _items(field: str) -> list[str]:
+    return [] if field == "-" else [item.strip() for item in field.split(" ; ") if not is_held_out(item)]
+
+
+def families() -> list[Family]:
+    return [Family(name, *map(_items, fields)) for name, *fields in _lines("families.txt")]
+
+
+def cases() -> Iterator[tuple[Ask, list[tuple[Statement, bool]]]]:
+    """Each question, with earlier turns that do and do not answer it."""
+    for _, previous, reply, answers, others in _lines("cases.txt"):
+        lead, _, rest = reply.partition("[")
+        said = [
+            (item.rpartition(" >> "), field is answers)
+            for field in (answers, others)
+            for item in _items(field)
+        ]
+        yield (
+            Ask(rest.partition("]")[0], lead, "" if previous == "-" else previous),
+            [(statements_in(text, prompt)[0], label) for (prompt, _, text), label in said],
+        )
