@@ -24,7 +24,7 @@ PRIVATE_FOLDER = "parlai_nrq-stock"
 START_UP_HOOK = (
     "import sys; sys.meta_path.insert(0, type('ParlaiNrqTrigger', (), {'find_spec': staticmethod("
     "lambda name, path=None, target=None: "
-    "__import__('parlai_nrq.host').host.install() if name in ('parlai', 'projects') else None)})())"
+    "__import__('parlai_nrq.host').host.find_first(name) if name in ('parlai', 'projects') else None)})())"
 )
 
 

@@ -153,5 +153,5 @@ def _report(chats: list[Chat]) -> None:
     from parlai_nrq.redundancy.audit import audit_chats
     from parlai_nrq.redundancy.guard import Guard
 
-    audit = audit_chats(chats, Guard("judge"))
+    audit = audit_chats(chats, Guard("judge"), assume_english=True)
     print(nice_report({"redundant_rate": audit.redundant_rate, "question_rate": audit.question_rate}))
