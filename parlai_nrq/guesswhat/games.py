@@ -18,6 +18,8 @@ VERSION = 1
 ANSWERS = NO, YES, NOT_APPLICABLE = ("No", "Yes", "N/A")
 MAX_QUESTION_CHARS = 2_000
 MAX_QUESTIONS = 500
+QUESTIONS = 5
+"""How many the paper's questioner asks."""
 
 Source = Literal["human", "simulated", "self-play"]
 Status = Literal["success", "failure", "incomplete"]

@@ -1,7 +1,7 @@
 """GDSE (Shekhar et al. 2019): one dialogue state feeds a question generator and a guesser."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 
 import torch
 import torch.nn.functional as F
@@ -9,31 +9,17 @@ from torch import Tensor, nn
 
 from parlai_nrq.guesswhat.games import Scene
 from parlai_nrq.guesswhat.lstm import WordLstm, pack
-from parlai_nrq.guesswhat.oracle import Oracle, OracleSizes
+from parlai_nrq.guesswhat.oracle import Oracle
+from parlai_nrq.guesswhat.sizes import GdseSizes, OracleSizes
 from parlai_nrq.guesswhat.vectors import SPATIAL_SIZE, Candidates, candidates_of
 from parlai_nrq.guesswhat.vocabulary import START, Tokens, Vocabulary
-
-
-@dataclass(frozen=True)
-class GdseSizes:
-    """The defaults are the paper's."""
-
-    embedding_size: int = 512
-    encoder_size: int = 1024
-    state_size: int = 512
-    category_size: int = 256
-    image_size: int = 2048
-    image_dropout: float = 0.5
-    categories: int = 91
-    answer_model_size: int = 0
-    """The width of the questioner's own model of how questions get answered; GDSE has none."""
 
 
 class Encoder(nn.Module):
     def __init__(self, words: int, sizes: GdseSizes) -> None:
         super().__init__()
         self.reader = WordLstm(words, sizes.embedding_size, sizes.encoder_size)
-        self.join = nn.Linear(sizes.encoder_size + sizes.image_size, sizes.state_size)
+        self.join = nn.Linear(sizes.encoder_size + sizes.image_vector_size, sizes.state_size)
 
     def image_terms(self, images: Tensor) -> Tensor:
         """The image's share of the state, which is the same at every turn."""
@@ -47,7 +33,7 @@ class Encoder(nn.Module):
 class QuestionGenerator(nn.Module):
     def __init__(self, words: int, sizes: GdseSizes) -> None:
         super().__init__()
-        self.view = nn.Sequential(nn.Linear(sizes.image_size, sizes.state_size), nn.ReLU())
+        self.view = nn.Sequential(nn.Linear(sizes.image_vector_size, sizes.state_size), nn.ReLU())
         self.writer = WordLstm(words, sizes.embedding_size, sizes.state_size, context_size=sizes.state_size)
         self.output = nn.Linear(sizes.state_size, words)
 
@@ -84,8 +70,14 @@ class Gdse(nn.Module):
         self.generator = QuestionGenerator(len(vocabulary), sizes)
         self.guesser = Guesser(sizes)
         self.answer_model: Oracle | None = None
-        if width := sizes.answer_model_size:
-            self.answer_model = Oracle(vocabulary, answer_model_sizes(width, sizes.categories))
+        if sizes.answer_model_size:
+            self.add_answer_model(sizes.answer_model_size)
+
+    def add_answer_model(self, width: int) -> None:
+        """Give the questioner a small, untrained network of the Oracle's shape, with weights of its own."""
+        self.sizes = replace(self.sizes, answer_model_size=width)
+        sizes = OracleSizes(width, 2 * width, width, 4 * width, 2 * width, self.sizes.categories)
+        self.answer_model = Oracle(self.vocabulary, sizes).to(self.device)
 
     @property
     def device(self) -> torch.device:
@@ -93,7 +85,3 @@ class Gdse(nn.Module):
 
     def candidates(self, scenes: Sequence[Scene]) -> Candidates:
         return candidates_of(scenes, self.sizes.categories, self.device)
-
-
-def answer_model_sizes(width: int, categories: int) -> OracleSizes:
-    return OracleSizes(width, width, width, 4 * width, width, categories)

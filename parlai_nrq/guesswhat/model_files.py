@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any, TypeVar
 
 import torch
@@ -9,13 +10,14 @@ import torch
 from parlai_nrq.checkpoints import read_checkpoint
 from parlai_nrq.errors import InputError
 from parlai_nrq.files import StrPath, atomic_write
-from parlai_nrq.guesswhat.gdse import Gdse, GdseSizes
-from parlai_nrq.guesswhat.oracle import Oracle, OracleSizes
+from parlai_nrq.guesswhat.gdse import Gdse
+from parlai_nrq.guesswhat.oracle import Oracle
+from parlai_nrq.guesswhat.sizes import GdseSizes, OracleSizes
 from parlai_nrq.guesswhat.vocabulary import Vocabulary
 
 VERSION = 1
 AGENT_NAMES = {Gdse: "guesswhat_gdse", Oracle: "guesswhat_oracle"}
-SIZES = {Gdse: GdseSizes, Oracle: OracleSizes}
+SIZES: dict[type, Any] = {Gdse: GdseSizes, Oracle: OracleSizes}
 
 Player = TypeVar("Player", Gdse, Oracle)
 
@@ -26,18 +28,27 @@ def describe(model: Gdse | Oracle) -> dict[str, Any]:
     return {"version": VERSION, "agent": agent, "words": model.vocabulary.words, "sizes": asdict(model.sizes)}
 
 
-def load_player(kind: type[Player], path: StrPath) -> Player:
-    """The model in a file, on the CPU and ready to play."""
+def read_player(agent: str, path: StrPath) -> dict[str, Any]:
+    """What a model file holds, once it is known to be this agent's."""
     states = read_checkpoint(path)
     about = states.get("guesswhat", {})
-    if about.get("agent") != AGENT_NAMES[kind]:
-        found = f", but a {about['agent']} one" if about else ""
-        raise InputError(path, None, f"is not a {AGENT_NAMES[kind]} model{found}")
+    if about.get("agent") != agent:
+        raise InputError(path, None, f"is not a {agent} model" + (f", but a {about['agent']} one" if about else ""))
     if about["version"] != VERSION:
         raise InputError(path, None, f"has format version {about['version']}; this release reads {VERSION}")
+    return states
+
+
+def build_player(kind: type[Player], states: dict[str, Any]) -> Player:
+    about = states["guesswhat"]
     model = kind(Vocabulary(about["words"]), SIZES[kind](**about["sizes"]))
     model.load_state_dict(states["model"])
     return model.eval()
+
+
+def load_player(kind: type[Player], path: StrPath) -> Player:
+    """The model in a file, on the CPU and ready to play."""
+    return build_player(kind, read_player(AGENT_NAMES[kind], path))
 
 
 def save_player(model: Gdse | Oracle, path: StrPath, options: dict[str, Any] | None = None) -> None:
@@ -45,5 +56,6 @@ def save_player(model: Gdse | Oracle, path: StrPath, options: dict[str, Any] | N
     about = describe(model)
     with atomic_write(f"{path}.opt") as file:
         json.dump({"model": about["agent"], **about["sizes"], **(options or {})}, file, indent=1)
+    Path(f"{path}.dict").touch()  # never read, but ParlAI warns if it is missing
     with atomic_write(path, "wb") as file:
         torch.save({"guesswhat": about, "model": model.state_dict()}, file)

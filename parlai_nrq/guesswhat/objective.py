@@ -15,6 +15,9 @@ from parlai_nrq.guesswhat.vocabulary import ANSWER_IDS, START, Tokens
 from parlai_nrq.objectives import losses
 
 
+UNLIKELIHOOD_WEIGHT = 1.0
+
+
 class Terms(NamedTuple):
     """One loss for each item, and the game that it belongs to."""
 
@@ -23,12 +26,11 @@ class Terms(NamedTuple):
 
 
 class GameLosses(NamedTuple):
-    question: Terms
+    question: Terms | None
     """For each token of the questions to imitate."""
     repeat: Terms | None
     """For each question to avoid."""
     guess: Terms | None
-    guessed: Tensor | None
     answer: Terms | None
     """For each answer, if the questioner has an answer model."""
 
@@ -85,13 +87,13 @@ def game_losses(
     states = model.encoder(hidden, model.encoder.image_terms(images).index_select(0, tensor(state_games)))
 
     avoid = [turn for turn in avoid if turn.tokens]
-    owners, starts, questions = zip(*imitate, *avoid, strict=True)
-    outputs = model.generator(questions, states.index_select(0, tensor(starts)), images, tensor(owners))
-    tokens = tensor(list(chain.from_iterable(turn.tokens for turn in imitate)))
-    token_losses = losses.likelihood(model.generator.output(outputs[: len(tokens)]), tokens)
-    question = Terms(token_losses, [turn.game for turn in imitate for _ in turn.tokens])
-
-    repeat = guess = guessed = answer = None
+    question = repeat = guess = answer = None
+    if imitate:
+        owners, starts, questions = zip(*imitate, *avoid, strict=True)
+        outputs = model.generator(questions, states.index_select(0, tensor(starts)), images, tensor(owners))
+        tokens = tensor(list(chain.from_iterable(turn.tokens for turn in imitate)))
+        token_losses = losses.likelihood(model.generator.output(outputs[: len(tokens)]), tokens)
+        question = Terms(token_losses, [turn.game for turn in imitate for _ in turn.tokens])
     if avoid:
         ends = tensor(list(accumulate(len(turn.tokens) for turn in avoid))) + len(tokens) - 1
         logits, keywords = model.generator.output(outputs[ends]), tensor([turn.tokens[-1] for turn in avoid])
@@ -99,11 +101,10 @@ def game_losses(
     if guesser:
         scores = model.guesser(states[tensor(last_states)], model.candidates([game.scene for game in games]))
         guess = Terms(losses.likelihood(scores, tensor([game.target for game in games])), [*range(len(games))])
-        guessed = scores.argmax(1)
-    if model.answer_model is not None:
+    if imitate and model.answer_model is not None:
         answer_games = [number for number, game in enumerate(games) for _ in game.exchanges]
         answer = Terms(losses.likelihood(*model.answer_model.read_games(games)), answer_games)
-    return GameLosses(question, repeat, guess, guessed, answer)
+    return GameLosses(question, repeat, guess, answer)
 
 
 def _up_to_keyword(question: Tokens, wanted: Tokens) -> Tokens:

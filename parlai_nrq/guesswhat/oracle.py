@@ -1,7 +1,6 @@
 """The baseline Oracle (de Vries et al. 2017): it answers from the question and the target's category and box."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import pairwise
 
 import torch
@@ -10,20 +9,9 @@ from torch import Tensor, nn
 
 from parlai_nrq.guesswhat.games import ANSWERS, Game
 from parlai_nrq.guesswhat.lstm import WordLstm, pack
+from parlai_nrq.guesswhat.sizes import OracleSizes
 from parlai_nrq.guesswhat.vectors import SPATIAL_SIZE, Candidates, candidates_of
 from parlai_nrq.guesswhat.vocabulary import Tokens, Vocabulary
-
-
-@dataclass(frozen=True)
-class OracleSizes:
-    """The defaults are those of Shekhar et al. 2019."""
-
-    embedding_size: int = 300
-    hidden_size: int = 512
-    category_size: int = 512
-    first_layer_size: int = 1024
-    second_layer_size: int = 128
-    categories: int = 91
 
 
 class Oracle(nn.Module):

@@ -5,10 +5,9 @@ from dataclasses import replace
 from typing import Protocol
 
 from parlai_nrq.errors import NrqError
-from parlai_nrq.guesswhat.games import MAX_QUESTIONS, Exchange, Game
+from parlai_nrq.guesswhat.games import MAX_QUESTIONS, QUESTIONS, Exchange, Game
 from parlai_nrq.guesswhat.questioner import Questioner
 
-QUESTIONS = 5
 GAMES_PER_BATCH = 512
 
 
@@ -29,8 +28,8 @@ def play(
     if questions is not None and not 0 <= questions <= MAX_QUESTIONS:
         raise NrqError(f"a game has from 0 to {MAX_QUESTIONS} questions, not {questions}")
     lengths = [len(game.exchanges) if questions is None else questions for game in games]
-    # Longest first, so that finished games fall off the end; and a scene's games together, to share their work.
-    order = sorted(range(len(games)), key=lambda index: (-lengths[index], games[index].scene.image.id))
+    # A scene's games go together, to share their work.
+    order = sorted(range(len(games)), key=lambda index: games[index].scene.image.id)
     played: dict[int, Game] = {}
     for start in range(0, len(order), games_per_batch):
         batch = order[start : start + games_per_batch]
@@ -44,19 +43,14 @@ def _play_batch(
 ) -> list[Game]:
     inquiry = questioner.begin([game.scene for game in games], [hash((seed, game.id)) for game in games])
     dialogues: list[list[Exchange]] = [[] for _ in games]
-    guesses: list[int] = []
-    for turn in range(lengths[0] + 1):
-        going = sum(length > turn for length in lengths)
-        if going < len(games) - len(guesses):
-            guesses = inquiry.guess(going) + guesses
-            inquiry.keep_first(going)
-        if going:
-            questions = inquiry.ask()
-            answers = oracle.answer(games[:going], questions)
-            inquiry.hear(questions, answers)
-            for dialogue, question, answer in zip(dialogues, questions, answers, strict=False):
-                dialogue.append(Exchange(question, answer))
-    return [finished(*outcome) for outcome in zip(games, dialogues, guesses, strict=True)]
+    for turn in range(max(lengths)):
+        going = [index for index, length in enumerate(lengths) if turn < length]
+        questions = inquiry.ask(going)
+        exchanges = list(map(Exchange, questions, oracle.answer([games[index] for index in going], questions)))
+        inquiry.hear(exchanges, going)
+        for index, exchange in zip(going, exchanges, strict=True):
+            dialogues[index].append(exchange)
+    return list(map(finished, games, dialogues, inquiry.guess()))
 
 
 def finished(game: Game, dialogue: Sequence[Exchange], guess: int) -> Game:

@@ -10,7 +10,7 @@ from torch.special import entr
 
 from parlai_nrq.errors import NrqError
 from parlai_nrq.generation.search import Hypothesis, Request, SearchOptions, run_search
-from parlai_nrq.guesswhat.games import ANSWERS, Scene
+from parlai_nrq.guesswhat.games import ANSWERS, Exchange, Scene
 from parlai_nrq.guesswhat.gdse import Gdse
 from parlai_nrq.guesswhat.stepping import Histories, QuestionDecoder, representatives
 from parlai_nrq.guesswhat.vectors import ImageVectors
@@ -66,6 +66,14 @@ class Questioner:
         self.model.eval()
         return Inquiry(self, scenes, seeds or range(len(scenes)))
 
+    def guess_from(self, scenes: Sequence[Scene], dialogues: Sequence[Sequence[Exchange]]) -> list[int]:
+        """The object that each finished dialogue points to."""
+        inquiry = self.begin(scenes)
+        for turn in range(max(map(len, dialogues))):
+            games = [game for game, dialogue in enumerate(dialogues) if turn < len(dialogue)]
+            inquiry.hear([dialogues[game][turn] for game in games], games)
+        return inquiry.guess()
+
 
 def expected_information(belief: Tensor, answers: Tensor) -> Tensor:
     """H(answer) - H(answer | target), in nats, for `belief` [B, M] and p(answer | question, object) [B, K, M, 3]."""
@@ -74,7 +82,10 @@ def expected_information(belief: Tensor, answers: Tensor) -> Tensor:
 
 
 class Inquiry:
-    """Games in progress: call `ask` and `hear` in turn, then `guess`."""
+    """Games in progress: call `ask` and `hear` in turn, then `guess`.
+
+    Their `games` are places in the batch, for when some games have had all their questions.
+    """
 
     @torch.inference_mode()
     def __init__(self, questioner: Questioner, scenes: Sequence[Scene], seeds: Sequence[int]) -> None:
@@ -94,50 +105,44 @@ class Inquiry:
             self._evidence = candidates.present[self._scene_of].float().log()
 
     @torch.inference_mode()
-    def ask(self) -> list[str]:
+    def ask(self, games: Sequence[int] | None = None) -> list[str]:
         """Each game's next question."""
         strategy, options = self._strategy, self._strategy.search
+        rows, where = self._rows(games), None
         if options.method in ("greedy", "beam"):  # Games with the same scene and dialogue get the same question.
-            rows, where = representatives(self._histories.nodes * len(self._image_terms) + self._scene_of)
-        else:
-            rows = where = self._tensor(range(len(self._scenes)))
-        games = rows.tolist()
+            distinct, where = representatives((self._histories.nodes * len(self._scenes) + self._scene_of)[rows])
+            rows = rows[distinct]
+        asking = rows.tolist()
         image_gates = self._image_gates[self._scene_of[rows]]
         decoder = QuestionDecoder(self._model.generator, self._states(rows), image_gates, options.width)
-        found = run_search(decoder, [self._request(game) for game in games], options, QUESTION_MARK, START)
+        found = run_search(decoder, [self._request(game) for game in asking], options, QUESTION_MARK, START)
         if strategy.block_answered:
-            found = [self._unanswered(beam, game) for beam, game in zip(found, games, strict=True)]
+            found = [self._unanswered(beam, game) for beam, game in zip(found, asking, strict=True)]
         best = self._most_informative(found, rows) if strategy.choose == "informative" else [0] * len(found)
         decode = self._model.vocabulary.decode
         questions = [decode((*beam[rank].tokens, QUESTION_MARK)) for beam, rank in zip(found, best, strict=True)]
-        return [questions[index] for index in where.tolist()]
+        return questions if where is None else [questions[index] for index in where.tolist()]
 
     @torch.inference_mode()
-    def hear(self, questions: Sequence[str], answers: Sequence[str]) -> None:
+    def hear(self, exchanges: Sequence[Exchange], games: Sequence[int] | None = None) -> None:
         """Take in one question and its answer for each game."""
-        encoded = [self._model.vocabulary.encode(question) for question in questions]
-        for asked, tokens in zip(self._asked, encoded, strict=True):
-            asked.append(tokens)
-        self._histories.read([(*tokens, ANSWER_IDS[said]) for tokens, said in zip(encoded, answers, strict=True)])
+        rows = self._rows(games)
+        heard = [(self._model.vocabulary.encode(turn.question), turn.answer) for turn in exchanges]
+        for game, (tokens, _) in zip(rows.tolist(), heard, strict=True):
+            self._asked[game].append(tokens)
+        self._histories.read([(*tokens, ANSWER_IDS[answer]) for tokens, answer in heard], rows)
         if self._strategy.needs_answer_model:
-            rows = self._tensor(range(len(encoded)))
-            expected = self._expected_answers([[tokens] for tokens in encoded], rows)
-            self._evidence += expected[rows, 0, :, self._tensor([ANSWERS.index(said) for said in answers])]
+            expected = self._expected_answers([[tokens] for tokens, _ in heard], rows)
+            given = self._tensor([ANSWERS.index(answer) for _, answer in heard])
+            self._evidence[rows] += expected[self._tensor(range(len(rows))), 0, :, given]
 
     @torch.inference_mode()
-    def guess(self, first: int = 0) -> list[int]:
-        """The index of the likeliest object, in each game from `first` on."""
-        return self._scores(self._tensor(range(first, len(self._scenes)))).argmax(1).tolist()
+    def guess(self) -> list[int]:
+        """The index of each game's likeliest object."""
+        return self._scores(self._rows(None)).argmax(1).tolist()
 
-    @torch.inference_mode()
-    def keep_first(self, count: int) -> None:
-        """Drop the other games."""
-        for per_game in (self._scenes, self._seeds, self._asked):
-            del per_game[count:]
-        self._scene_of = self._scene_of[:count]
-        self._histories.keep(self._tensor(range(count)))
-        if self._strategy.needs_answer_model:
-            self._evidence = self._evidence[:count]
+    def _rows(self, games: Sequence[int] | None) -> Tensor:
+        return self._tensor(range(len(self._scenes)) if games is None else games)
 
     def _tensor(self, values: Sequence[int]) -> Tensor:
         return torch.tensor(values, dtype=torch.long, device=self._model.device)

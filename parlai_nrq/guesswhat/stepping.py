@@ -23,13 +23,13 @@ class Histories:
         self._cell = torch.zeros_like(self.hidden)
         self.nodes = torch.zeros(games, dtype=torch.long, device=self.hidden.device)
         """Equal for games whose dialogues are equal."""
-        self.read([(START,)] * games)
+        self.read([(START,)] * games, torch.arange(games, device=self.hidden.device))
 
-    def read(self, additions: Sequence[Tokens]) -> None:
+    def read(self, additions: Sequence[Tokens], games: Tensor) -> None:
         packed = pack(additions, self.hidden.device)
         words, word_of = packed.tokens.unique(return_inverse=True)
         word_gates = self._reader.word_gates(words)
-        for rows, step_words in zip(packed.rows.split(packed.sizes), word_of.split(packed.sizes), strict=True):
+        for rows, step_words in zip(*(part.split(packed.sizes) for part in (games[packed.rows], word_of)), strict=True):
             parent_rows, parent_of = representatives(self.nodes[rows])
             children, child_of = representatives(parent_of * len(words) + step_words)
             recurrent = self.hidden[rows[parent_rows]] @ self._reader.lstm.weight_hh_l0.t()
@@ -39,9 +39,6 @@ class Histories:
             self.hidden[rows], self._cell[rows] = hidden[child_of], cell[child_of]
             self.nodes[rows] = self._nodes_made + child_of
             self._nodes_made += len(children)
-
-    def keep(self, rows: Tensor) -> None:
-        self.hidden, self._cell, self.nodes = self.hidden[rows], self._cell[rows], self.nodes[rows]
 
 
 def representatives(keys: Tensor) -> tuple[Tensor, Tensor]:

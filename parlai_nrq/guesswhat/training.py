@@ -20,6 +20,8 @@ from parlai_nrq.guesswhat.oracle import Oracle
 from parlai_nrq.guesswhat.vectors import ImageVectors
 from parlai_nrq.objectives import losses
 
+_POOL = 4  # batches
+
 BatchLoss = Callable[[list[Game], int], Tensor]
 """The loss of a batch of games in an epoch."""
 
@@ -50,6 +52,15 @@ def oracle_loss(model: Oracle) -> BatchLoss:
     return lambda games, epoch: losses.likelihood(*model.read_games(games)).mean()
 
 
+def shuffled_batches(games: Sequence[Game], size: int) -> list[list[Game]]:
+    """Each batch's games are of about one length, because an LSTM takes as many steps as the longest needs."""
+    order, batches = random.sample(games, len(games)), []
+    for start in range(0, len(order), _POOL * size):
+        pool = sorted(order[start : start + _POOL * size], key=lambda game: len(game.exchanges))
+        batches += [pool[first : first + size] for first in range(0, len(pool), size)]
+    return random.sample(batches, len(batches))
+
+
 def fit(
     model: Player,
     games: Sequence[Game],
@@ -77,11 +88,10 @@ def fit(
         torch.manual_seed(random.getrandbits(32))
         fall = (1 - schedule.final_rate_share) * epoch / max(1, schedule.epochs - 1)
         optimizer.param_groups[0]["lr"] = schedule.learning_rate * (1 - fall)
-        order = random.sample(games, len(games))
         model.train()
-        for start in range(0, len(order), schedule.games_per_batch):
+        for batch in shuffled_batches(games, schedule.games_per_batch):
             optimizer.zero_grad()
-            loss(order[start : start + schedule.games_per_batch], epoch).backward()
+            loss(batch, epoch).backward()
             optimizer.step()
         model.eval()
         if trains_guesser(epoch, schedule.modulo):

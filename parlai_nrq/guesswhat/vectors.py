@@ -92,13 +92,13 @@ class ImageVectors:
 
     def __init__(self, size: int, folder: StrPath | None = None) -> None:
         if size < SUMMARY_SIZE:
-            raise NrqError(f"--image-size must be at least {SUMMARY_SIZE}")
+            raise NrqError(f"--image-vector-size must be at least {SUMMARY_SIZE}")
         self._fill = np.arange(size) % SUMMARY_SIZE
         self.backbone, self._photos = read_cache(folder) if folder else (None, {})
         if folder and not self._photos:
             raise InputError(folder, None, "holds no photo vectors; make them with `parlai guesswhat_features`")
         if folder and (found := len(next(iter(self._photos.values())))) != size:
-            raise InputError(folder, None, f"holds vectors of {found} numbers, but --image-size is {size}")
+            raise InputError(folder, None, f"holds vectors of {found} numbers, but --image-vector-size is {size}")
 
     def photo(self, scene: Scene) -> np.ndarray | None:
         return self._photos.get((scene.image.file_name or "").rpartition("/")[2])

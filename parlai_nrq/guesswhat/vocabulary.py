@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache, lru_cache
 
-from parlai_nrq.guesswhat.games import NO, NOT_APPLICABLE, YES, Game
+from parlai_nrq.guesswhat.games import NO, NOT_APPLICABLE, YES, Dialogue, Game
 
 SPECIALS = ("<padding>", "<start>", "<stop>", "<stop_dialogue>", "<unk>", "<yes>", "<no>", "<n/a>")
 START, UNKNOWN = 1, 4
@@ -38,7 +38,7 @@ class Vocabulary:
         self._encoded: dict[str, Tokens] = {}
 
     @classmethod
-    def from_games(cls, games: Iterable[Game], min_count: int = MIN_COUNT) -> "Vocabulary":
+    def from_games(cls, games: Iterable[Game | Dialogue], min_count: int = MIN_COUNT) -> "Vocabulary":
         """The words that occur `min_count` times or more and hold at most one full stop."""
         counts = Counter(word for game in games for turn in game.exchanges for word in tokenize(turn.question))
         reserved = (*SPECIALS, "?")
