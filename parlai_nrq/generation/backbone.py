@@ -1,8 +1,7 @@
 """A pretrained model with its tokenizer and the conventions that it was trained with."""
 
 import json
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from inspect import signature
@@ -14,6 +13,7 @@ import transformers
 from tokenizers import Tokenizer
 
 from parlai_nrq.errors import NrqError
+from parlai_nrq.generation.hub import from_pretrained, quiet_transformers
 
 ENCODER_DECODERS = ("t5", "bart", "blenderbot")
 DESCRIPTION_VERSION = 1
@@ -122,20 +122,16 @@ class Backbone:
 def load_backbone(source: str | Path, dtype: torch.dtype = torch.float32) -> Backbone:
     """Load a Hugging Face name or folder, or a ParlAI model file, on the CPU and in evaluation mode."""
     path = Path(source).expanduser()
-    with quiet_transformers():
-        if path.is_file():
-            from parlai_nrq.generation.parlai_model import load_parlai_model
+    if path.is_file():
+        from parlai_nrq.generation.parlai_model import load_parlai_model
 
+        with quiet_transformers():
             return load_parlai_model(path, dtype)
-        if path.is_dir():
-            if not (path / "config.json").is_file():
-                raise NrqError(
-                    f"{source} has no config.json. For a ParlAI model, name the model file itself."
-                )
-            return _load_pretrained(str(path), dtype)
-        if path.is_absolute() or str(source).startswith(".") or len(path.parts) > 2:
-            raise NrqError(f"{source}: no such model file or folder.")
+    if not path.is_dir():
         return _load_pretrained(str(source), dtype)
+    if not (path / "config.json").is_file():
+        raise NrqError(f"{source} has no config.json. For a ParlAI model, name the model file itself.")
+    return _load_pretrained(str(path), dtype)
 
 
 def empty_model(config: Any, dtype: torch.dtype) -> Any:
@@ -154,42 +150,14 @@ def cache_argument(model: Any) -> str:
     return next((name for name in ("cache", "past_key_values") if name in parameters), "")
 
 
-@contextmanager
-def quiet_transformers() -> Iterator[None]:
-    """Hold back transformers' load reports and progress bars."""
-    logging = transformers.utils.logging
-    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
-    logging.set_verbosity_error()
-    logging.disable_progress_bar()
-    try:
-        yield
-    finally:
-        logging.set_verbosity(verbosity)
-        if bars:
-            logging.enable_progress_bar()
-
-
 def _auto_class(config: Any) -> Any:
     if config.is_encoder_decoder:
         return transformers.AutoModelForSeq2SeqLM
     return transformers.AutoModelForCausalLM
 
 
-def _cache_first(auto_class: Any, name: str, **options: Any) -> Any:
-    """`from_pretrained`, asking the network only for what is not on disk."""
-    for offline in (True, False):
-        try:
-            return auto_class.from_pretrained(
-                name, local_files_only=offline, trust_remote_code=False, **options
-            )
-        except Exception as error:  # The hub, safetensors and tokenizers share no narrower base class.
-            failure = error
-    cause = str(failure).strip().partition("\n")[0]
-    raise NrqError(f"Cannot load the model {name}: {cause}") from failure
-
-
 def _load_pretrained(name: str, dtype: torch.dtype) -> Backbone:
-    config = _cache_first(transformers.AutoConfig, name)
+    config = from_pretrained(transformers.AutoConfig, name)
     unsupported = NrqError(
         f"{name} is a {config.model_type} model. Use T5, BART, Blenderbot or a causal language model."
     )
@@ -203,12 +171,12 @@ def _load_pretrained(name: str, dtype: torch.dtype) -> Backbone:
         raise unsupported
     if config.model_type == "t5" and dtype == torch.float16:
         raise NrqError(f"{name} overflows in float16, as every T5 does. Use bfloat16 or float32.")
-    model, report = _cache_first(_auto_class(config), name, dtype=dtype, output_loading_info=True)
+    model, report = from_pretrained(_auto_class(config), name, dtype=dtype, output_loading_info=True)
     if report["missing_keys"]:
         raise NrqError(f"{name} has no weights for {min(report['missing_keys'])}, so it cannot write text.")
     if not config.is_encoder_decoder and not cache_argument(model):
         raise NrqError(f"{name} keeps no key-value cache, which the search needs.")
-    tokenizer = _cache_first(transformers.AutoTokenizer, name)
+    tokenizer = from_pretrained(transformers.AutoTokenizer, name)
     # Without its files, transformers builds a tokenizer that holds little but the special tokens.
     if not tokenizer.is_fast or len(tokenizer) <= len(tokenizer.all_special_ids) + 1:
         raise NrqError(f"{name} has no fast tokenizer. Save one beside the model, as tokenizer.json.")

@@ -5,7 +5,7 @@ in a passage or two then attend to one memory, under a mask.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 
@@ -16,7 +16,7 @@ from torch.utils.checkpoint import checkpoint
 
 from parlai_nrq.generation.backbone import Backbone
 from parlai_nrq.generation.families import Family, find_families, lay_out_memories
-from parlai_nrq.generation.generator import Encoding, Generator, Prompt, Row, check_length
+from parlai_nrq.generation.generator import Encoding, Generator, Prompt, Row, check_length, check_prompts
 from parlai_nrq.generation.layout import (
     Block,
     alignment,
@@ -52,8 +52,9 @@ class FusionGenerator(Generator):
         self._spare_workspaces: list[Workspace] = []
 
     def encode(self, prompts: Sequence[Prompt]) -> Encoding:
-        with self._network() as network:
-            return self._encode(network.encoder, prompts)
+        check_prompts(prompts)
+        with self._own_precision():
+            return self._encode(self._network().encoder, prompts)
 
     def room(self, prompt: Prompt) -> int | None:
         limit = getattr(self.model.config, "max_position_embeddings", None)
@@ -63,22 +64,16 @@ class FusionGenerator(Generator):
     def decoding(
         self, prompts: Sequence[Prompt], width: int, steps: int, encoding: Encoding | None = None
     ) -> Iterator[FusionDecoder]:
-        with self._network() as network:
-            encoding = encoding or self._encode(network.encoder, prompts)
-            # A search takes the workspace for itself, so that two at once cannot write to the same buffers.
-            workspace = self._spare_workspaces.pop() if self._spare_workspaces else Workspace()
-            start = self.backbone.decoder_start
-            yield FusionDecoder(
-                network, workspace, encoding, prompts, start, width, steps, self.static_shapes
-            )
-            if self.frozen_network:
-                self._spare_workspaces.append(workspace)
+        network, start = self._network(), self.backbone.decoder_start
+        encoding = encoding or self._encode(network.encoder, prompts)
+        # A search takes the workspace for itself, so that two at once cannot write to the same buffers.
+        workspace = self._spare_workspaces.pop() if self._spare_workspaces else Workspace()
+        yield FusionDecoder(network, workspace, encoding, prompts, start, width, steps, self.static_shapes)
+        if self.prepared:
+            self._spare_workspaces.append(workspace)
 
-    @contextmanager
-    def _network(self) -> Iterator[Network]:
-        # Packed weights and captured graphs have one precision, whatever the caller's autocast says.
-        with torch.autocast(self.device.type, enabled=False) if self.frozen_network else nullcontext():
-            yield self.frozen_network or view_network(self.model)
+    def _network(self) -> Network:
+        return self.frozen_network or view_network(self.model)
 
     def _encode(self, stack: Stack, prompts: Sequence[Prompt]) -> Encoding:
         device = self.device
@@ -103,10 +98,10 @@ class FusionGenerator(Generator):
         return Encoding(stack.finish(x.index_select(0, upload(slots, device))), starts)
 
     def _score(self, rows: list[Row], encoding: Encoding | None) -> tuple[Tensor, Tensor]:
-        with self._network() as network:
-            encoding = encoding or self._encode(network.encoder, [row.prompt for row in rows])
-            hidden = self._teacher_force(network.decoder, rows, encoding)
-            return network.logits(hidden), hidden
+        network = self._network()
+        encoding = encoding or self._encode(network.encoder, [row.prompt for row in rows])
+        hidden = self._teacher_force(network.decoder, rows, encoding)
+        return network.logits(hidden), hidden
 
     def _teacher_force(self, stack: Stack, rows: list[Row], encoding: Encoding) -> Tensor:
         device, start = self.device, self.backbone.decoder_start

@@ -2,9 +2,9 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import torch
@@ -71,6 +71,7 @@ class Generator(nn.Module, ABC):
         self.backbone = backbone
         self.model = backbone.model
         self.checkpoint_activations = False
+        self.prepared = False  # By `prepare_for_inference`.
         self.train(self.model.training)
 
     @property
@@ -94,7 +95,8 @@ class Generator(nn.Module, ABC):
             for prompt, target, flags in zip(prompts, targets, keep or [None] * len(prompts), strict=True)
         ]
         # With nothing to score, one row still runs: DistributedDataParallel waits for every gradient.
-        logits, hidden = self._score([row for row in rows if row.kept] or rows[:1], encoding)
+        with self._own_precision():
+            logits, hidden = self._score([row for row in rows if row.kept] or rows[:1], encoding)
         tokens = [row.target[position] for row in rows for position in row.kept]
         numbers = np.repeat(np.arange(len(rows)), [len(row.kept) for row in rows])
         return Scored(logits, hidden, *upload(np.array([tokens, numbers], np.int64), self.device))
@@ -110,12 +112,16 @@ class Generator(nn.Module, ABC):
         if was_training:
             self.model.eval()
         try:
-            with torch.inference_mode():
+            with torch.inference_mode(), self._own_precision():
                 yield
         finally:
             torch.clear_autocast_cache()  # Weights cast in here would get no gradient later.
             if was_training:
                 self.model.train()
+
+    def _own_precision(self) -> AbstractContextManager[Any]:
+        """Packed weights and captured graphs have one precision, whatever the caller's autocast says."""
+        return torch.autocast(self.device.type, enabled=False) if self.prepared else nullcontext()
 
     @abstractmethod
     def _score(self, rows: list[Row], encoding: Encoding | None) -> tuple[Tensor, Tensor]:

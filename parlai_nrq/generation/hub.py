@@ -1,5 +1,8 @@
 """Loading from Hugging Face: quietly, and without the network once a model is cached."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 from parlai_nrq.errors import NrqError
@@ -7,14 +10,36 @@ from parlai_nrq.errors import NrqError
 
 def from_pretrained(loader: Any, name: str, **options: Any) -> Any:
     """`loader.from_pretrained(name)`, with a one-line error for a name that is no model."""
+    path = Path(name)
+    if not path.is_dir() and (path.is_absolute() or name.startswith(".") or len(path.parts) > 2):
+        raise NrqError(f"{name}: no such model file or folder.")
+    for offline in (True, False):
+        try:
+            with quiet_transformers():
+                return loader.from_pretrained(
+                    name, local_files_only=offline, trust_remote_code=False, **options
+                )
+        except Exception as error:  # The hub, safetensors and tokenizers share no narrower base class.
+            failure = error
+    if isinstance(failure, OSError) and not path.is_dir():
+        raise NrqError(
+            f"{name} is not a model folder, and could not be fetched from Hugging Face."
+        ) from failure
+    cause = str(failure).strip().partition("\n")[0]
+    raise NrqError(f"{name} cannot be loaded: {cause}") from failure
+
+
+@contextmanager
+def quiet_transformers() -> Iterator[None]:
+    """Hold back transformers' load reports and progress bars, and leave the user's settings as they were."""
     from transformers.utils import logging
 
+    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
     logging.set_verbosity_error()
     logging.disable_progress_bar()
     try:
-        try:
-            return loader.from_pretrained(name, local_files_only=True, **options)
-        except (OSError, ValueError, TypeError):
-            return loader.from_pretrained(name, **options)
-    except (OSError, ValueError) as error:
-        raise NrqError(f"{name} is not a model folder, and could not be fetched from Hugging Face") from error
+        yield
+    finally:
+        logging.set_verbosity(verbosity)
+        if bars:
+            logging.enable_progress_bar()

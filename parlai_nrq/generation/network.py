@@ -20,6 +20,8 @@ from parlai_nrq.generation.lora import ADAPTER, has_adapter
 Transform = Callable[[Tensor], Tensor]
 Projection = Callable[[Tensor], Sequence[Tensor]]
 
+MASKED = -30000.0  # Finite in every float type, so that no kernel meets infinity minus infinity.
+
 
 def fused_attention(like: Tensor) -> AbstractContextManager[Any]:
     """On CUDA, any attention kernel but cuDNN's, which builds a new plan for every new shape."""
@@ -35,7 +37,7 @@ def compute_dtype(tensor: Tensor) -> torch.dtype:
 
 
 def additive_mask(visible: Tensor, dtype: torch.dtype) -> Tensor:
-    return torch.zeros_like(visible, dtype=dtype).masked_fill_(~visible, -torch.inf)
+    return torch.zeros_like(visible, dtype=dtype).masked_fill_(~visible, MASKED)
 
 
 class Linears:
@@ -143,12 +145,14 @@ class Network:
 
 def view_network(model: Any) -> Network:
     """View `model` as it is now: in its present mode, with its present adapters."""
-    head = Linears(model.lm_head)
-    if model.config.model_type == "t5":
+    config, head = model.config, Linears(model.lm_head)
+    if config.model_type == "t5":
         # Only the first T5 rescales its output; flan-t5 and v1.1 must not.
-        scale = model.config.d_model**-0.5 if model.config.scale_decoder_outputs else 1.0
-        return Network(_t5_stack(model.encoder), _t5_stack(model.decoder), head, head_scale=scale)
-    encoder, decoder = _bart_stack(model.model.encoder), _bart_stack(model.model.decoder)
+        scale = config.d_model**-0.5 if config.scale_decoder_outputs else 1.0
+        return Network(
+            _t5_stack(model.encoder, config), _t5_stack(model.decoder, config), head, head_scale=scale
+        )
+    encoder, decoder = _bart_stack(model.model.encoder, config), _bart_stack(model.model.decoder, config)
     return Network(encoder, decoder, head, head_bias=model.final_logits_bias)
 
 
@@ -188,8 +192,8 @@ def _t5_layer(block: Any) -> Layer:
     return layer
 
 
-def _t5_stack(stack: Any) -> Stack:
-    config, first = stack.config, stack.block[0]
+def _t5_stack(stack: Any, config: Any) -> Stack:
+    first = stack.block[0]
     attention = first.layer[0].SelfAttention
     rate = config.dropout_rate if stack.training else 0.0
     final_norm = _rms_norm(stack.final_layer_norm)
@@ -234,9 +238,9 @@ def _bart_layer(block: Any) -> Layer:
     return layer
 
 
-def _bart_stack(stack: Any) -> Stack:
+def _bart_stack(stack: Any, config: Any) -> Stack:
     """BART normalises its embeddings and after each branch; Blenderbot before each branch and at the end."""
-    config, first = stack.config, stack.layers[0]
+    first = stack.layers[0]
     norm_first = config.model_type == "blenderbot"
     norm = _layer_norm(stack.layer_norm if norm_first else stack.layernorm_embedding)
     rate = config.dropout if stack.training else 0.0

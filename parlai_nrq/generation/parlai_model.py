@@ -34,9 +34,12 @@ NEVER = -65504.0  # The lowest logit that every float type holds.
 
 
 def load_parlai_model(path: Path, dtype: torch.dtype) -> Backbone:
-    """Load `path`. Its .opt decides the architecture, because a wrong guess would load without an error."""
+    return convert_parlai_model(read_checkpoint(path).get("model", {}), path, dtype)
+
+
+def convert_parlai_model(state: dict[str, Tensor], path: Path, dtype: torch.dtype) -> Backbone:
+    """The .opt beside `path` decides the architecture, because a wrong guess would load without an error."""
     opt = _read_options(path)
-    state = read_checkpoint(path).get("model", {})
     if "embeddings.weight" not in state:
         raise InputError(path, None, "is not a ParlAI transformer/generator, bart or BlenderBot 2 model")
     variant = opt.get("variant", "aiayn")

@@ -16,7 +16,7 @@ from parlai_nrq.generation.families import lay_out_memories, lone_family
 from parlai_nrq.generation.generator import Encoding, Prompt
 from parlai_nrq.generation.graphs import StepGraphs, bucket
 from parlai_nrq.generation.layout import alignment, round_up, upload
-from parlai_nrq.generation.network import Network, Stack, additive_mask, compute_dtype
+from parlai_nrq.generation.network import MASKED, Network, Stack, additive_mask, compute_dtype
 
 # With static shapes, the least that each size is rounded up to.
 MEMORY_BUCKET = 256
@@ -27,6 +27,9 @@ class Shape(NamedTuple):
     requests: int
     memory: int
     steps: int
+
+    def slots(self, width: int) -> int:
+        return self.requests * (self.memory + self.steps * width)
 
     def bucketed(self) -> "Shape":
         return Shape(
@@ -42,8 +45,13 @@ class Workspace:
         self.width = 0
 
     def reserve(self, stack: Stack, shape: Shape, width: int, like: Tensor, static: bool) -> None:
-        if width == self.width and all(need <= have for need, have in zip(shape, self.capacity, strict=True)):
-            return
+        if width == self.width:
+            covering = Shape(*map(max, shape, self.capacity))
+            if covering == self.capacity:
+                return
+            # Still fit the last search too, unless that would take more than twice the memory.
+            if covering.slots(width) <= 2 * max(shape.slots(width), self.capacity.slots(width)):
+                shape = covering
         vars(self).clear()  # Free the old buffers and graphs first.
         self.capacity, self.width = shape, width
         self.graphs = StepGraphs()
@@ -106,11 +114,10 @@ class FusionDecoder:
                 ordered = projected if in_order else projected.index_select(0, gather)
                 buffer[: self.requests, :, : self.memory_length] = stack.split_heads(ordered, self.requests)
 
-        # Rows that only fill a bucket see one key, so that they stay finite.
-        workspace.memory_mask.fill_(-torch.inf)[..., 0] = 0
+        workspace.memory_mask.fill_(MASKED)
         visible = upload(readers, states.device).bool()
         workspace.memory_mask[: self.requests, 0, 0, : self.memory_length].masked_fill_(visible, 0)
-        workspace.past_mask.fill_(-torch.inf)
+        workspace.past_mask.fill_(MASKED)
 
     def step(self, tokens: Tensor | None) -> Tensor:
         if tokens is not None:

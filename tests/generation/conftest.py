@@ -7,6 +7,8 @@ from tokenizers import ByteLevelBPETokenizer, Tokenizer
 
 from parlai_nrq.generation.backbone import Backbone, conventions_of
 from parlai_nrq.generation.generator import build_generator
+from parlai_nrq.generation.lora import add_lora
+from parlai_nrq.generation.search import Request
 
 SENTENCES = [
     "Yes. What do you do for a living? I teach. How is your dog? She is well!",
@@ -56,7 +58,7 @@ def tiny_tokenizer():
 def tiny(tiny_tokenizer):
     """Builds a random generator. `eager_to_end` raises its end token's logit, so that replies do end."""
 
-    def build(name, eager_to_end=0.0, **overrides):
+    def build(name, eager_to_end=0.0, lora=False, dtype=torch.float32, **overrides):
         model_type, settings = MODELS[name]
         config = transformers.AutoConfig.for_model(
             model_type, vocab_size=len(tiny_tokenizer), **IDS | settings | overrides
@@ -73,6 +75,12 @@ def tiny(tiny_tokenizer):
             model.lm_head.weight = torch.nn.Parameter(0.3 * torch.randn_like(model.lm_head.weight))
         if eager_to_end:
             model.lm_head.bias = torch.nn.Parameter(torch.eye(config.vocab_size)[2] * eager_to_end)
+        model.to(dtype)
+        if lora:
+            add_lora(model, rank=2, alpha=6)
+            for key, parameter in model.named_parameters():
+                if "lora_B" in key:
+                    torch.nn.init.normal_(parameter, std=0.05)
         return build_generator(Backbone(model, tiny_tokenizer, conventions_of(config, tiny_tokenizer)))
 
     return build
@@ -83,6 +91,29 @@ def tokens():
     """Draws a tuple of ordinary token ids, of a length within the given bounds."""
     rng = random.Random(0)
     return lambda least, most=None: tuple(rng.choices(range(3, 259), k=rng.randint(least, most or least)))
+
+
+@pytest.fixture
+def batch(tokens):
+    """Replies under several variants of their facts, with every kind of `keep`."""
+    common = tokens(6)
+    prompts, targets, keep = [], [], []
+    for variants in (1, 4, 2, 3):
+        context, fact, target = tokens(20, 40), tokens(3, 9), (*tokens(4, 12), 2)
+        for variant in range(variants):
+            prompts.append((context, fact, common, tokens(2, 9), *[fact] * (variant == 2)))
+            targets.append(target)
+            keep.append([1 < position < 5 - variant for position in range(len(target))] if variant else None)
+    return prompts, targets, keep
+
+
+@pytest.fixture
+def requests(tokens):
+    prompts = [(tokens(5, 20), *(tokens(3, 8) for _ in range(facts))) for facts in (0, 1, 40, 2, 3)]
+    return [
+        Request(prompt, context=prompt[0], seed=seed, history=[torch.randn(seed, 32)])
+        for seed, prompt in enumerate(prompts)
+    ]
 
 
 @pytest.fixture

@@ -4,31 +4,9 @@ from torch.nn import functional as F
 
 from parlai_nrq.errors import NrqError
 from parlai_nrq.generation import fusion, layout
-from parlai_nrq.generation.lora import add_lora, merge_lora
+from parlai_nrq.generation.lora import merge_lora
 
 EVERY_MODEL = ["t5", "flan", "bart", "blenderbot", "llama", "windowed", "gpt2"]
-
-
-@pytest.fixture
-def batch(tokens):
-    """Replies under several variants of their facts, with every kind of `keep`."""
-    common = tokens(6)
-    prompts, targets, keep = [], [], []
-    for variants in (1, 4, 2, 3):
-        context, fact, target = tokens(20, 40), tokens(3, 9), (*tokens(4, 12), 2)
-        for variant in range(variants):
-            prompts.append((context, fact, common, tokens(2, 9), *[fact] * (variant == 2)))
-            targets.append(target)
-            keep.append([1 < position < 5 - variant for position in range(len(target))] if variant else None)
-    return prompts, targets, keep
-
-
-def with_trained_lora(generator):
-    add_lora(generator.model, rank=2, alpha=6)
-    for name, parameter in generator.named_parameters():
-        if "lora_B" in name:
-            torch.nn.init.normal_(parameter, std=0.05)
-    return generator
 
 
 def gradients(generator, loss):
@@ -41,7 +19,7 @@ def gradients(generator, loss):
 def test_shared_work_gives_the_loss_and_gradients_of_separate_passes(
     tiny, batch, reference, monkeypatch, name, mode
 ):
-    generator = (with_trained_lora(tiny(name)) if "lora" in mode else tiny(name)).train()
+    generator = tiny(name, lora="lora" in mode).train()
     expected = []
     for number, (prompt, target, flags) in enumerate(zip(*batch, strict=True)):
         kept = torch.tensor(flags or [True] * len(target))
@@ -102,7 +80,7 @@ def test_a_batch_with_nothing_kept_still_reaches_every_weight(tiny, tokens, name
 @pytest.mark.parametrize("name", ["flan", "bart", "blenderbot", "llama"])
 @pytest.mark.parametrize("weights", [torch.float32, torch.bfloat16])
 def test_autocast_is_close_to_full_precision(tiny, batch, name, weights):
-    generator = with_trained_lora(tiny(name).to(weights)).train()
+    generator = tiny(name, lora=True, dtype=weights).train()
     generator.checkpoint_activations = True
     with torch.autocast("cpu", torch.bfloat16):
         scored = generator(*batch)
@@ -126,9 +104,8 @@ def test_checkpointing_saves_activations(tiny, batch):
 
 @pytest.mark.parametrize("name", ["flan", "bart", "llama", "gpt2"])
 def test_merging_lora_changes_no_logit_and_restores_the_names(tiny, batch, name):
-    generator = tiny(name)
-    names, untuned = list(generator.state_dict()), generator(*batch).logits
-    tuned = with_trained_lora(generator)(*batch).logits
+    plain, generator = tiny(name), tiny(name, lora=True)
+    names, untuned, tuned = list(plain.state_dict()), plain(*batch).logits, generator(*batch).logits
     assert all(("lora_" in key) == weight.requires_grad for key, weight in generator.named_parameters())
     merge_lora(generator.model)
     assert list(generator.state_dict()) == names
@@ -148,3 +125,10 @@ def test_merging_lora_changes_no_logit_and_restores_the_names(tiny, batch, name)
 def test_bad_rows_are_refused(tiny, prompt, target, keep, message):
     with pytest.raises(NrqError, match=message):
         tiny("blenderbot")([prompt], [target], keep)
+
+
+@pytest.mark.parametrize("name", ["flan", "bart"])
+def test_a_training_step_reads_no_value_back_from_its_device(tiny, batch, name):
+    generator = tiny(name, lora=True).train().to("meta")  # A meta tensor has no values to read.
+    scored = generator(*batch)
+    assert all(gradient.is_meta for gradient in gradients(generator, scored.logits.sum()))

@@ -12,18 +12,10 @@ from parlai_nrq.generation.blocking import Blocker
 from parlai_nrq.generation.lora import add_lora
 from parlai_nrq.generation.search import Request, SearchOptions, represent_turns, run_search, search
 from parlai_nrq.generation.selection import top
+from parlai_nrq.generation.speed import prepare_for_inference
 
 METHODS = ["greedy", "beam", "topk", "nucleus", "contrastive"]
 END = 2
-
-
-@pytest.fixture
-def requests(tokens):
-    prompts = [(tokens(5, 20), *(tokens(3, 8) for _ in range(facts))) for facts in (0, 1, 40, 2, 3)]
-    return [
-        Request(prompt, context=prompt[0], seed=seed, history=[torch.randn(seed, 32)])
-        for seed, prompt in enumerate(prompts)
-    ]
 
 
 def assert_same(found, expected):
@@ -73,8 +65,6 @@ def test_a_result_does_not_depend_on_its_batch(tiny, requests, name, method):
 @pytest.mark.parametrize("name", ["flan", "bart"])
 @pytest.mark.parametrize("method", ["greedy", "beam", "contrastive"])
 def test_static_shapes_and_reused_buffers_change_nothing(tiny, requests, name, method):
-    from parlai_nrq.generation.speed import prepare_for_inference
-
     generator = tiny(name, eager_to_end=4)
     options = SearchOptions(method, beam_size=3, min_length=33, max_length=50, block_ngram=2, top_k=4)
     expected = search(generator, requests, options)
@@ -129,12 +119,10 @@ def test_contrastive_search_equals_the_formula(tiny, tokens, reference, name):
     for _ in range(8):
         p = reference(generator, contexts[-1], (*reply, END))[0][-1].softmax(0)
         p[END] = 0
-        merits = {
-            v: (1 - alpha) * p[v]
-            - alpha
-            * max(F.cosine_similarity(state_after(contexts[-1], (*reply, v)), h, 0) for h in history[:])
-            for v in p.topk(k).indices.tolist()
-        }
+        merits = {}
+        for v in p.topk(k).indices.tolist():
+            h_v = state_after(contexts[-1], (*reply, v))
+            merits[v] = (1 - alpha) * p[v] - alpha * max(F.cosine_similarity(h_v, h, 0) for h in history)
         reply += (max(merits, key=merits.get),)
 
     request = Request(contexts[-1], history=represent_turns(generator, contexts[:-1], turns[1:]))

@@ -1,0 +1,63 @@
+"""Linear layers laid out for the CPU's kernels. A decoding step is a few rows times all the weights."""
+
+import warnings
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+
+Multiply = Callable[[Tensor], Tensor]
+
+PACKED_ROWS = 10  # The number of rows that oneDNN chooses its layout for. It suits more rows too.
+
+
+class PackedLinear(nn.Module):
+    """Stands in for an `nn.Linear` inside a transformers model."""
+
+    def __init__(self, multiply: Multiply) -> None:
+        super().__init__()
+        self.forward = multiply
+
+
+def has_fbgemm() -> bool:
+    return torch.backends.quantized.engine in ("x86", "fbgemm")
+
+
+def fits_float16(weight: Tensor) -> bool:
+    """Whether rounding to float16 would change nothing, as for weights read from a float16 file."""
+    return all(torch.equal(part, part.half().float()) for part in (weight[:1], weight))
+
+
+def pack_float32(weight: Tensor, bias: Tensor | None) -> Multiply:
+    """`F.linear` rearranges the whole weight at every call. This does it once."""
+    packed = torch.ops.mkldnn._reorder_linear_weight(weight, PACKED_ROWS)
+    linear = torch.ops.mkldnn._linear_pointwise.default
+    return lambda x: linear(x, packed, bias, "none", [], "")
+
+
+def pack_float16(weight: Tensor, bias: Tensor | None) -> Multiply:
+    """Stores the weights in half the bytes. The arithmetic stays float32."""
+    packed = torch.ops.quantized.linear_prepack_fp16(weight, bias)
+    linear = torch.ops.quantized.linear_dynamic_fp16.default
+    return lambda x: linear(x, packed)
+
+
+def pack_int8(weight: Tensor, bias: Tensor | None) -> Multiply:
+    """Integer arithmetic, with a scale for each output and for each row, so that rows stay independent."""
+    # Weights get 7 bits: with 8, AVX2's sums of two products overflow 16 bits.
+    scales = _largest(weight)[:, 0].double() / 63
+    with warnings.catch_warnings(action="ignore"):  # torch means to retire its quantised tensors.
+        integers = torch.quantize_per_channel(weight, scales, torch.zeros_like(scales).long(), 0, torch.qint8)
+    packed = torch.ops.quantized.linear_prepack(integers, None)
+    linear = torch.ops.quantized.linear_with_input_q_dq_qweight_dq_output_fp32.default
+
+    def multiply(x: Tensor) -> Tensor:
+        largest = _largest(x)
+        y = linear(x / largest, 1 / 127, 128, packed).mul_(largest)
+        return y if bias is None else y.add_(bias)
+
+    return multiply
+
+
+def _largest(x: Tensor) -> Tensor:
+    return x.abs().amax(-1, keepdim=True).clamp_(min=1e-12)
