@@ -24,7 +24,10 @@ _SUBJECT = rf"(?:{_YOU}|{_YOUR}|{_THIRD}|{_words('i we the his her their some')}
 _NOT_NOUN = _words("i you we they he she it that a an my the matters? counts happen(?:s|ed) sucks helps me")
 _NOUN_PHRASE = rf"(?: +(?!{_NOT_NOUN})[\w/-]{{1,30}}){{1,5}}"
 _HOW_MUCH = _words("many much long old often far big tall well soon else come exactly early late large high")
-_WH_PHRASE = rf"(?:(?:what|which|whose){_NOUN_PHRASE}|how +{_HOW_MUCH}(?:{_NOUN_PHRASE})?|{_WH}(?: +(?:else|exactly))?)"
+_WH_PHRASE = (
+    rf"(?:(?:what|which|whose){_NOUN_PHRASE}|how +{_HOW_MUCH}(?:{_NOUN_PHRASE})?"
+    rf"|{_WH}(?: +(?:else|exactly))?)"
+)
 _WH_VERB = rf"(?:{_WH_PHRASE} +{_AUX}|(?:what|where|when|who|how)'(?:s|re|d|ve)\b)"
 _RETURNED = rf"(?:(?:how|what) +a?bout +(?:{_YOU}|{_YOUR}|yourself)|{_words('hbu wbu wyd')})"
 _YES_NO = rf"(?!(?:should|may|am)\b|\w+ +you +(?:look +at|believe)\b){_AUX} +{_YOU}"
@@ -38,14 +41,17 @@ _TELL = (
 _REQUEST = "|".join(
     [
         rf"(?:{_PLEASE},? +|do +)?{_TELL}",
-        rf"(?:{_PLEASE} +)?let +(?:me|us) +know +(?!when|what +you +(?:think|find|decide))(?:{_WH}|{_YOUR}|whether){_LATER}",
+        rf"(?:{_PLEASE} +)?let +(?:me|us) +know +(?!when|what +you +(?:think|find|decide))"
+        rf"(?:{_WH}|{_YOUR}|whether){_LATER}",
         rf"{_PLEASE},? +(?:{_HAND_OVER}|describe|(?:enter|type|send|give|include) +(?:in +)?{_YOUR})",
         rf"(?:{_HAND_OVER} +{_YOUR}|describe +(?:{_YOUR}|yourself))",
-        rf"i(?:'d| +would)? +(?:really +|just +|also +)?(?:love|like|want|need|be +(?:curious|interested))"
+        rf"i(?:'d| +would)? +(?:really +|just +|also +)?"
+        rf"(?:love|like|want|need|be +(?:curious|interested))"
         rf" +to +(?:know|hear|learn(?= +more +about +you)|ask){_ABOUT_YOU}{_LATER}"
         rf" +(?:{_WH}|if|whether|(?:a +bit +|a +little +)?more|(?:all +)?about|{_YOUR})",
         rf"i(?:'m| +am| +was)? +(?:just +|so +|really +)?(?:curious|wonder(?:ing)?)"
-        rf"(?: +(?:as +to|about|to +know))? +(?:(?:{_WH}(?:{_NOUN_PHRASE})?|if|whether) +{_YOU}|(?:{_WH} +)?{_YOUR})",
+        rf"(?: +(?:as +to|about|to +know))?"
+        rf" +(?:(?:{_WH}(?:{_NOUN_PHRASE})?|if|whether) +{_YOU}|(?:{_WH} +)?{_YOUR})",
         rf"(?:i|we)(?:'ll| +will)? +(?:just +|also +|first +)?need +{_YOUR}(?! +(?:help|advice|support))",
         rf"(?:may|can|could) +i +(?:please +)?(?:ask|know|(?:have|get|take) +{_YOUR})",
     ]
@@ -54,24 +60,29 @@ _REQUEST = "|".join(
 FILLER = _compile(
     r"(?:"
     + _words(
-        "so and but well oh ok okay hey hi(?:_there)? hello(?:_there)? anyways? btw by_the_way now also then wow cool nice "
-        "lol omg m{2,6} (?:ha){1,4} yeah yea yes ah hm{1,6} um{1,6} great awesome thanks sorry first next finally alright sure just"
+        "so and but well oh ok okay hey hi(?:_there)? hello(?:_there)? anyways? btw by_the_way now also "
+        "then wow cool nice lol omg m{2,6} (?:ha){1,4} yeah yea yes ah hm{1,6} um{1,6} great "
+        "awesome thanks sorry first next finally alright sure just"
     )
-    + r"[\s,:*-]{1,5}){0,4}"
+    + r"[\s,.:*-]{1,5}){0,4}"
 )
 """Words that lead into a question and add nothing to it."""
 
 CERTAIN = _compile(
     rf"(?!(?:which|who) +(?:is|was|are|were|has|have) +(?!{_YOU}|{_YOUR})|when +{_AUX} +the)"
-    rf"(?:{_WH_VERB} +{_SUBJECT}|how +\w+ +{_AUX} +(?:{_YOU}|{_YOUR})|{_RETURNED}|{_YES_NO} +\w|{_REQUEST}"
-    rf"|(?:what|who) +(?:made|makes|got|brings|brought|inspired|keeps|taught) +{_YOU}(?![^,]{{0,60}}\b(?:is|was)\b)"
-    rf"|(?:got +|have +)?any +(?:\w+ +)?{_words('plans pets kids hobbies siblings suggestions recommendations tips')}"
+    rf"(?:{_WH_VERB} +{_SUBJECT}|how +\w+ +{_AUX} +(?:{_YOU}|{_YOUR})"
+    rf"|{_RETURNED}|{_YES_NO} +\w|{_REQUEST}"
+    rf"|(?:what|who) +(?:made|makes|got|brings|brought|inspired|keeps|taught) +{_YOU}"
+    rf"(?![^,]{{0,60}}\b(?:is|was)\b)"
+    rf"|(?:got +|have +)?any +(?:\w+ +)?"
+    rf"{_words('plans pets kids hobbies siblings suggestions recommendations tips')}"
     rf"(?! +{_words('i would will are is you that')}))"
 )
 """Starts a question wherever a clause starts, with or without a question mark."""
 
 CERTAIN_FIRST = _compile(
-    rf"(?:is|are|was|were|does|will|would|has|can|could) +(?:{_THIRD}|{_YOUR}) +\w|do +they\b|did +(?:he|she|they|{_YOUR})\b"
+    rf"(?:is|are|was|were|does|will|would|has|can|could) +(?:{_THIRD}|{_YOUR}) +\w"
+    rf"|do +they\b|did +(?:he|she|they|{_YOUR})\b"
     rf"|what +(?:kinds?|types?|sorts?) +of +\w+ *[.!]?$|how +come\b|(?:what|how) +about\b(?! +that)"
     rf"|(?:what|how)(?:'s| +is| +are| +was) +{_words('up new life work things school everything')} *[.!]?$"
     rf"|who(?:'s| +is| +was) +{_SUBJECT}|(?<!so ){_YES_NO} *\.?$|what +else\b"
@@ -79,16 +90,19 @@ CERTAIN_FIRST = _compile(
 """The same, but only at the start of a sentence: "my hope, though, is that ..." asks nothing."""
 
 LIKELY = _compile(
-    rf"(?!what +an?\b|(?:when|where) +(?:i|you|we|they|he|she|it|my|the)\b|(?:which|who) +(?:is|was) +(?!{_YOUR}))"
+    rf"(?!what +an?\b|(?:when|where) +(?:i|you|we|they|he|she|it|my|the)\b"
+    rf"|(?:which|who) +(?:is|was) +(?!{_YOUR}))"
     rf"(?:{_WH}|(?:what|how|where|who)s\b|{_AUX} +(?:{_SUBJECT}|any|my\b)|any(?:thing|one)?\b)"
     rf"|(?:{_YOU}|yourself|{_YOUR}) *\?"
 )
 """Starts the question in a sentence that ends with a question mark."""
 
 RUN_ON = _compile(
-    rf"\b(?:{_WH_VERB} +(?:{_YOU}|{_YOUR})|{_RETURNED}|(?<!\bi )(?<!\bwe )(?<!\bto )(?<!ly )(?<!or )(?<!er )(?<!\bas )"
+    rf"\b(?:{_WH_VERB} +(?:{_YOU}|{_YOUR})|{_RETURNED}"
+    rf"|(?<!\bi )(?<!\bwe )(?<!\bto )(?<!ly )(?<!or )(?<!er )(?<!\bas )"
     rf"(?:do +{_YOU} +{_words('have like live work play enjoy want watch ever go listen read know_(?:of|any)')}"
-    rf"|have +{_YOU} +{_words('ever been tried seen heard')}|are +{_YOU} +{_words('a an married from into in going')})"
+    rf"|have +{_YOU} +{_words('ever been tried seen heard')}"
+    rf"|are +{_YOU} +{_words('a an married from into in going')})"
     rf"|and +(?:{_YOU}|yourself) *\?|tell +me +(?:\w+ +){{0,2}}about +(?:yourself|{_YOU}|{_YOUR}))"
 )
 """Starts a question with no punctuation before it: "i am fine how are you"."""
@@ -104,7 +118,8 @@ STATEMENT = _compile(
 
 DEPENDENT = _compile(
     _words(
-        "if when whenever since as because given speaking besides other_than apart aside after before while of out_of"
+        "if when whenever since as because given speaking besides other_than apart aside "
+        "after before while of out_of"
     )
 )
 """Starts a clause that belongs to the question after it."""
@@ -114,7 +129,8 @@ NEW_STATEMENT = _compile(r"(?:[,;\n]|\.\.) {0,3}(?=(?:i|i'm|i've|my|mine)\b(?! +
 REPORTING = _compile(
     rf"\b(?:(?:he|she|they|people|someone|everyone|(?:my|the|his|her|our) +\w+) +(?:\w+ +){{0,2}}"
     rf"{_words('ask asks asked asking said says was_like')}(?: +(?:me|us|him|her|them))?"
-    rf"|i +(?:\w+ +)?(?:ask|asked|asking) +(?:him|her|them|myself|my +\w+)|i +thought(?: +to +myself)?)[\s,:]{{1,4}}$"
+    rf"|i +(?:\w+ +)?(?:ask|asked|asking) +(?:him|her|them|myself|my +\w+)"
+    rf"|i +thought(?: +to +myself)?)[\s,:]{{1,4}}$"
 )
 """Ends the words before someone else's question."""
 

@@ -63,7 +63,9 @@ def _chat(record: dict[str, Any], source: str, number: int) -> Chat:
         add_dialog(builder, record, messages)
     else:
         for message in messages:
-            is_act = field == "dialog" and isinstance(message, dict) and not holds_message(lower_keys(message))
+            is_act = (
+                field == "dialog" and isinstance(message, dict) and not holds_message(lower_keys(message))
+            )
             builder.add_message({"speaker": message.get("id"), **message} if is_act else message)
         _add_logged_reply(builder, record)
     _add_personas(builder, record.get("personas"))

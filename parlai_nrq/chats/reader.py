@@ -89,9 +89,10 @@ def _read_file(path: Path) -> Iterator[Chat]:
         return read_text_format(path)
     if suffix in _JSON or _JSON_START.match(head.lstrip()):
         return read_json_log(path)
-    # In a transcript, a later line such as "Name, text" is talk, not a header.
-    lines = head.split("\n")[: _HEAD_LINES if suffix in _TABLES else 1]
-    if header := find_header(lines):
+    lines = head.split("\n")[:_HEAD_LINES]
+    header = find_header(lines)
+    # In a transcript, a later line such as "Question, answer" is talk, not a header.
+    if header and (suffix in _TABLES or header.delimiter == "\t" or not "".join(lines[: header.line - 1])):
         return read_table(path, header)
     if suffix in _TABLES and head.strip():
         raise InputError(

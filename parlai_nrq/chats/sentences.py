@@ -10,7 +10,7 @@ _QUOTED = re.compile(r"""(?<!\w)(?:"[^"\n]{1,400}"|'\w(?:[^'\n]|(?<=\w)'(?=\w)){
 _ABBREVIATION = re.compile(
     r"\b(?:(?:mr|mrs|ms|dr|prof|st|mt|ft|vs|approx|e\.g|i\.e)\."
     r"|(?:(?:[a-z]\.){2,6}|(?:etc|jr|sr|inc|ltd|dept|apt|ave|lbs|oz)\.)(?! +(?-i:[A-Z]))"
-    r"|no\.(?= ?\d)|(?-i:(?<=[A-Za-z] )[B-HJ-Z]\.(?= [A-Z][a-z.]+[ ?](?!you))))",
+    r"|no\.(?= ?\d)|(?-i:(?:[A-Z]\. ){2,3}|[A-Z][a-z]{1,20} [B-HJ-Z]\.(?= [A-Z])))",
     re.I,
 )
 _BULLET = re.compile(r"^[ \t]{0,12}(?:[-*+•>]|\d{1,2}[.)]) +", re.M)

@@ -53,8 +53,8 @@ def _rows(path: StrPath, header: Header) -> Iterator[Row]:
     try:
         for cells in reader:
             if any(cell.strip() for cell in cells[width:]):
-                cause = f"{len(cells)} cells under {width} headings; put text that holds {header.delimiter!r} in quotes"
-                raise InputError(path, line, cause)
+                fix = f"put text that holds {header.delimiter!r} in quotes"
+                raise InputError(path, line, f"{len(cells)} cells under {width} headings; {fix}")
             if any(cell.strip() for cell in cells) and _names(cells) != header.names:
                 padded = [cell.strip() for cell in cells] + [""] * width
                 row = {name: cell for name, cell in zip(header.names, padded, strict=False) if name}

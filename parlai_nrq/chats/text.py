@@ -1,4 +1,4 @@
-"""Opening a user's text file."""
+"""Reading a user's text, and quoting it back."""
 
 import gzip
 import os
@@ -46,3 +46,9 @@ def located(path: StrPath, line: int) -> Iterator[None]:
         raise
     except NrqError as error:
         raise InputError(path, line, str(error)) from error
+
+
+def one_line(text: str, width: int = 100) -> str:
+    """The start of `text`, without the line breaks and control characters that would disturb a terminal."""
+    line = " ".join("".join(letter if letter.isprintable() else " " for letter in text[: 5 * width]).split())
+    return line if len(line) <= width else f"{line[: width - 3]}..."

@@ -23,14 +23,15 @@ _LABEL = re.compile(
     re.I | re.X,
 )
 _NOT_A_NAME = re.compile(
-    r"(?:note|tip|hint|step|option|example|warning|p\.?s\.?|edit|update|fun fact|summary|title|subject|topic|date"
-    r"|name|email|address|phone|order|day|also|ok|okay|well|so|yes|no|btw)(?: \d+)?",
+    r"(?:note|tip|hint|step|option|example|warning|p\.?s\.?|edit|update|fun fact|summary|title|subject"
+    r"|topic|date|name|email|address|phone|order|day|also|ok|okay|well|so|yes|no|btw)(?: \d+)?",
     re.I,
 )
 _DIVIDER = re.compile(
     r"\s*(?:[-=*_]{3,}|[-=*#\s]*(?:chat|conversation|dialog|dialogue) #?\d+[-=*#:\s]*)\s*", re.I
 )
 _MAX_TITLE_LINES = 10
+_FIX = "name every turn's speaker, or none"
 
 
 class _Line(NamedTuple):
@@ -93,7 +94,7 @@ def _speakers(path: StrPath, lines: list[_Line]) -> set[str]:
         return likely
     if share >= 0.3 and sum(counts[name] for name in people) > 1:
         example = next(line for line in lines if line.label.casefold() in people)
-        cause = f"only some lines start with a name such as '{example.label}:'; name every turn's speaker, or none"
+        cause = f"only some lines start with a name such as '{example.label}:'; {_FIX}"
         raise InputError(path, example.number, cause)
     return set()
 
@@ -101,7 +102,7 @@ def _speakers(path: StrPath, lines: list[_Line]) -> set[str]:
 def _named(path: StrPath, lines: list[_Line], speakers: set[str]) -> list[list[_Message]]:
     first = next(at for at, line in enumerate(lines) if line.label.casefold() in speakers)
     if first > _MAX_TITLE_LINES:
-        cause = f"the first speaker's name comes after {first} lines without one; name every turn's speaker, or none"
+        cause = f"the first speaker's name comes after {first} lines without one; {_FIX}"
         raise InputError(path, lines[first].number, cause)
     chats: list[list[_Message]] = [[]]
     dividers: list[str] = []

@@ -13,7 +13,7 @@ class Agreement:
     observed: float
     """The chance that two ratings of one item match."""
     alpha: float
-    """Krippendorff's alpha for categories: 1 is full agreement and 0 is chance. NaN if all ratings are one label."""
+    """Krippendorff's alpha for categories: 1 is full agreement, 0 is chance. NaN if only one label occurs."""
 
 
 def agreement(items: Iterable[Iterable[Hashable]]) -> Agreement:

@@ -35,5 +35,7 @@ def coherence(
 
 def _in_context(history: Sequence[str], reply: str, context_turns: int) -> list[tuple[str, str]]:
     before = history[max(0, len(history) - context_turns) :]
-    pairs = [(" ".join([*before, reply[: found.start]]).strip(), found.text) for found in find_questions(reply)]
+    pairs = [
+        (" ".join([*before, reply[: found.start]]).strip(), found.text) for found in find_questions(reply)
+    ]
     return [pair for pair in pairs if pair[0]]

@@ -10,7 +10,7 @@ _Z = 1.959963984540054  # the normal distribution's 97.5th percentile
 
 @dataclass(frozen=True)
 class Mean:
-    """The mean of values that come in chats. Turns of one chat resemble each other, so the chat is the sample."""
+    """The mean of values that come in chats. A chat's turns are alike, so the chat is the unit sampled."""
 
     sums: tuple[float, ...]
     counts: tuple[int, ...]
@@ -48,7 +48,9 @@ class Mean:
     def _variance(self) -> float:
         """The cluster-robust variance of a ratio of sums."""
         value, chats = self.value, self.chats
-        spread = sum((total - value * count) ** 2 for total, count in zip(self.sums, self.counts, strict=True))
+        spread = sum(
+            (total - value * count) ** 2 for total, count in zip(self.sums, self.counts, strict=True)
+        )
         return chats / (chats - 1) * spread / self.count**2
 
     def _t(self) -> float:

@@ -36,7 +36,10 @@ def paired_bootstrap(a: Mean, b: Mean, resamples: int = 10_000, seed: int = 0) -
     statistics = np.array([a.sums, a.counts, b.sums, b.counts], dtype=float)  # [4, chats]
     random = np.random.default_rng(seed)
     totals = np.array(
-        [statistics @ np.bincount(random.integers(chats, size=chats), minlength=chats) for _ in range(resamples)]
+        [
+            statistics @ np.bincount(random.integers(chats, size=chats), minlength=chats)
+            for _ in range(resamples)
+        ]
     )
     totals = totals[(totals[:, 1] > 0) & (totals[:, 3] > 0)]
     first, second = totals[:, 0] / totals[:, 1], totals[:, 2] / totals[:, 3]

@@ -9,7 +9,7 @@ from typing import Any
 def render_page(name: str, **context: Any) -> str:
     """Fill the template NAME.html, with NAME.css and NAME.js inside it. `name` is relative to the package.
 
-    Values are escaped. Besides that, the page's policy lets only its own script run, and lets it fetch nothing.
+    Values are escaped. The page's policy also lets only its own script run, and lets it fetch nothing.
     """
     import jinja2
 

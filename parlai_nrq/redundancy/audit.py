@@ -113,7 +113,8 @@ class Audit:
             "signature": self.signature,
             "version": VERSION,
             "foreign_chats": [
-                {"file": chat.source, "chat": chat.id, "language": language} for chat, language in self.foreign
+                {"file": chat.source, "chat": chat.id, "language": language}
+                for chat, language in self.foreign
             ],
             "turns": [
                 {
@@ -141,7 +142,9 @@ class AuditPlan:
     def run(self, guard: Reviewer, progress: bool = True) -> Audit:
         audits = []
         total = sum(len(positions) for _, positions in self.work)
-        with tqdm(total=total, desc="Auditing", unit="turn", delay=2, leave=False, disable=not progress) as bar:
+        with tqdm(
+            total=total, desc="Auditing", unit="turn", delay=2, leave=False, disable=not progress
+        ) as bar:
             for chat, positions in self.work:
                 questions = {}
                 size = max(_PART_TURNS, math.ceil(len(positions) / _MAX_PARTS))
@@ -150,7 +153,9 @@ class AuditPlan:
                     questions |= {at: verdict for at, verdict in verdicts if verdict.question is not None}
                     bar.update(len(part))
                 audits.append(ChatAudit(chat, len(positions), questions))
-        settings = signature(judge=guard.name, threshold=f"{guard.threshold:.3g}", unit="turn", chats=len(audits))
+        settings = signature(
+            judge=guard.name, threshold=f"{guard.threshold:.3g}", unit="turn", chats=len(audits)
+        )
         return Audit(tuple(audits), self.foreign, settings)
 
 
@@ -178,7 +183,11 @@ def plan_audit(chats: Iterable[Chat], skip_turns: int = 0, assume_english: bool 
 
 
 def audit_chats(
-    chats: Iterable[Chat], guard: Reviewer, skip_turns: int = 0, assume_english: bool = False, progress: bool = True
+    chats: Iterable[Chat],
+    guard: Reviewer,
+    skip_turns: int = 0,
+    assume_english: bool = False,
+    progress: bool = True,
 ) -> Audit:
     """Judge each chat's turns after the first `skip_turns`, which still serve as evidence."""
     return plan_audit(chats, skip_turns, assume_english).run(guard, progress)
@@ -187,9 +196,8 @@ def audit_chats(
 def describe_foreign(foreign: Sequence[ForeignChat]) -> str:
     chat, language = foreign[0]
     first = f"chat {chat.id}{f' of {chat.source}' if chat.source else ''}"
-    if len(foreign) == 1:
-        return f"{first} is not in English (it looks like '{language}'), and the models read only English"
-    return f"{len(foreign):,} chats are not in English ({first} looks like '{language}'), and the models read only English"
+    which = f"{first} is" if len(foreign) == 1 else f"{first} and {len(foreign) - 1:,} more are"
+    return f"{which} not in English (it looks like '{language}'), and the models read only English"
 
 
 def _why_nothing(chats: list[Chat], foreign: list[ForeignChat], skip_turns: int) -> str:

@@ -1,10 +1,10 @@
 """An audit for people to read: a few lines of text, or one HTML page."""
 
 import math
-from textwrap import shorten
 from typing import Any
 
 from parlai_nrq.chats import ASSISTANT
+from parlai_nrq.chats.text import one_line
 from parlai_nrq.pages import render_page
 from parlai_nrq.redundancy.audit import Audit, ChatAudit, describe_foreign
 
@@ -23,7 +23,7 @@ def report_text(audit: Audit) -> str:
         lines.append(_ONE_CHAT)
     if offenders := audit.offenders():
         lines += ["", "Commonest redundant questions"]
-        lines += [f"{count:6,}  {_one_line(question)}" for question, count in offenders]
+        lines += [f"{count:6,}  {one_line(question)}" for question, count in offenders]
     return "\n".join(lines)
 
 
@@ -41,11 +41,6 @@ def report_html(audit: Audit) -> str:
     )
 
 
-def _one_line(text: str) -> str:
-    # A log's control characters must not reach the terminal.
-    return shorten("".join(letter if letter.isprintable() else " " for letter in text[:500]), 100)
-
-
 def _turns(audit: ChatAudit) -> list[tuple[Any, ...]]:
     """For each turn: itself, its CSS classes, its verdict if redundant, and its text in three."""
     turns = audit.chat.turns
@@ -55,7 +50,9 @@ def _turns(audit: ChatAudit) -> list[tuple[Any, ...]]:
     for position, turn in enumerate(turns):
         verdict = audit.questions.get(position)
         verdict = verdict if verdict and verdict.redundant else None
-        pieces = turn.text.rpartition(verdict.question) if verdict and verdict.question else (turn.text, "", "")
+        pieces = (
+            turn.text.rpartition(verdict.question) if verdict and verdict.question else (turn.text, "", "")
+        )
         right = turn.speaker == ASSISTANT if has_assistant else turn.speaker != turns[0].speaker
         classes = {"turn": True, "right": right, "redundant": verdict, "answer": turn.index in answers}
         rows.append((turn, " ".join(filter(classes.get, classes)), verdict, pieces))
@@ -79,7 +76,9 @@ def _plot(audit: Audit) -> dict[str, Any] | None:
     def y(rate: float) -> float:
         return round(_PLOT_BOTTOM - (_PLOT_BOTTOM - _PLOT_TOP) * min(1, rate / (steps * step)), 1)
 
-    band = [(length, low) for length, _, (low, _) in curve] + [(length, high) for length, _, (_, high) in curve[::-1]]
+    band = [(length, low) for length, _, (low, _) in curve] + [
+        (length, high) for length, _, (_, high) in curve[::-1]
+    ]
     return {
         "left": _PLOT_LEFT,
         "right": _PLOT_RIGHT,

@@ -22,7 +22,9 @@ def fraction(text: str) -> float:
     except ValueError:
         value = -1
     if not 0 <= value <= 1:
-        raise argparse.ArgumentTypeError(f"needs a fraction such as 0.1, or a percentage such as 10%, not {text!r}")
+        raise argparse.ArgumentTypeError(
+            f"needs a fraction such as 0.1, or a percentage such as 10%, not {text!r}"
+        )
     return value
 
 
@@ -38,18 +40,28 @@ class NrqAudit(ParlaiScript):
     def setup_args(cls) -> ParlaiParser:
         parser = command_parser(__doc__, "parlai nrq_audit logs/ --html audit.html --fail-above 0.1")
         add = parser.add_argument
-        add("files", nargs="+", metavar="FILE", help="chat logs (JSON, CSV or plain text), or folders of them")
-        add("--skip-turns", type=int, default=0, metavar="N", help="use each chat's first N turns as evidence only")
+        add(
+            "files", nargs="+", metavar="FILE", help="chat logs (JSON, CSV or plain text), or folders of them"
+        )
+        add(
+            "--skip-turns",
+            type=int,
+            default=0,
+            metavar="N",
+            help="use each chat's first N turns as evidence only",
+        )
         add("--json", metavar="F", help="write every verdict here")
         add("--html", metavar="F", help="write a page of the chats here")
-        add("--fail-above", type=fraction, metavar="RATE", help="exit with status 1 above this redundant rate")
+        add(
+            "--fail-above", type=fraction, metavar="RATE", help="exit with status 1 above this redundant rate"
+        )
         add("--judge", default="judge", metavar="MODEL", help="judge, the faster detector, or a model file")
         add(
             "--foreign",
             choices=["fail", "skip", "judge"],
             default="fail",
-            help="chats not in English are left out of the rates and fail --fail-above; or are only left out; "
-            "or are judged as if English",
+            help="chats not in English are left out of the rates and fail --fail-above; "
+            "or are only left out; or are judged as if English",
         )
         return parser
 
@@ -72,5 +84,7 @@ class NrqAudit(ParlaiScript):
                 raise NrqError(f"{describe_foreign(audit.foreign)}; pass --foreign skip to accept that")
             print(f"Warning, not judged: {describe_foreign(audit.foreign)}.", file=sys.stderr)
         if limit is not None and audit.redundant_rate > limit:
-            raise NrqError(f"the redundant rate, {audit.redundant_rate:.2%}, is above the limit of {limit:.2%}")
+            raise NrqError(
+                f"the redundant rate, {audit.redundant_rate:.2%}, is above the limit of {limit:.2%}"
+            )
         return audit
