@@ -5,6 +5,8 @@ import pickle
 import numpy as np
 import pytest
 import torch
+from parlai.agents.repeat_label.repeat_label import RepeatLabelAgent
+from parlai.core.loader import AGENT_REGISTRY
 from parlai.core.opt import Opt
 
 from parlai_nrq.checkpoints import read_checkpoint
@@ -55,8 +57,16 @@ def test_a_fault_in_an_agents_own_code_keeps_its_traceback(tmp_path, monkeypatch
         main([*EVAL.split(), "-m", "faulty_agent:Agent"])
 
 
-def test_our_agents_are_not_scored_on_untrained_weights(fails):
-    assert "untrained" in fails(*EVAL.split(), "-m", "nrq_generator", "--backbone", "")[1]
+def test_our_agents_are_never_silently_scored_untrained(fails, monkeypatch):
+    agent, warnings = type("LoadableAgent", (RepeatLabelAgent,), {"load": None}), []
+    monkeypatch.setitem(AGENT_REGISTRY, "nrq_generator", agent)
+    monkeypatch.setattr("parlai.utils.logging.warning", warnings.append)
+    command = [*EVAL.split(), "-m", "nrq_generator", "-ne", "1"]
+    assert "untrained" in fails(*command)[1]
+
+    agent.default_start = "some/backbone"
+    run(command)
+    assert warnings == ["No model file is named, so this is some/backbone with no further training."]
 
 
 class MakesFolder:

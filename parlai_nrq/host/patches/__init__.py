@@ -29,6 +29,7 @@ PATCHES: dict[str, tuple[str, ...]] = {
     "parlai.scripts.train_model": (
         "storage.write_text_atomically",
         "multitask.add_flag",
+        "noise.skip_dictionary_notice",
         "training.prepare_runs",
         "training.resume_faithfully",
         "training.choose_validation_metric",

@@ -114,9 +114,12 @@ def check_model_files(agents: Any) -> None:
             lacking = f"{model_file}.opt is missing, so " if model_file else ""
             raise NrqError(f"{lacking}name a model with -m, or a saved one with -mf")
         if requireModelExists and is_ours("agents", model) and not (model_file or opt.get("init_model")):
-            if opt.get("backbone"):
-                agents.logging.warning(f"No model file: {opt['backbone']} has not been trained as {model}.")
-            elif hasattr(agents.load_agent_module(model), "load"):
+            agent = agents.load_agent_module(model)
+            if start := opt.get("backbone") or getattr(agent, "default_start", None):
+                agents.logging.warning(
+                    f"No model file is named, so this is {start} with no further training."
+                )
+            elif hasattr(agent, "load"):
                 raise NrqError(f"{model} would have untrained weights; name a trained model with -mf")
             return stock(opt)
         return stock(opt, requireModelExists)

@@ -1,12 +1,15 @@
 """Hundreds of lines of options would bury what our agents have to say. `--verbose` brings them back."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from logging import LogRecord
 from typing import Any
 
 from parlai_nrq.host.finder import is_ours
 from parlai_nrq.host.patches.wrapping import Function, around
 
-_ABOUT_OPTIONS = (
+_NOISE = (
+    "building dictionary first",
     "your model is being loaded with opts",
     "Overriding opt[",
     "No model with opt yet",
@@ -28,18 +31,32 @@ def skip_opt_listing(opt_module: Any) -> None:
 
 def skip_opt_warnings(agents: Any) -> None:
     def create_quietly(stock: Function, opt: dict, *args: Any, **kwargs: Any) -> Any:
-        from parlai.core.params import get_model_name
-
-        quiet = _is_quiet(get_model_name(opt), opt)
-
-        def is_worth_saying(record: LogRecord) -> bool:
-            return not (quiet and str(record.msg).startswith(_ABOUT_OPTIONS))
-
-        agents.logging.logger.addFilter(is_worth_saying)
-        try:
+        with _quietly(opt):
             return stock(opt, *args, **kwargs)
-        finally:
-            agents.logging.logger.removeFilter(is_worth_saying)
 
     around(agents, "create_agent")(create_quietly)
     around(agents, "create_agent_from_opt_file")(create_quietly)
+
+
+def skip_dictionary_notice(train_model: Any) -> None:
+    @around(train_model.TrainLoop, "__init__")
+    def _(stock: Function, loop: Any, opt: dict) -> None:
+        with _quietly(opt):
+            stock(loop, opt)
+
+
+@contextmanager
+def _quietly(opt: dict) -> Iterator[None]:
+    from parlai.core.params import get_model_name
+    from parlai.utils.logging import logger
+
+    quiet = _is_quiet(get_model_name(opt), opt)
+
+    def is_worth_saying(record: LogRecord) -> bool:
+        return not (quiet and str(record.msg).startswith(_NOISE))
+
+    logger.addFilter(is_worth_saying)
+    try:
+        yield
+    finally:
+        logger.removeFilter(is_worth_saying)

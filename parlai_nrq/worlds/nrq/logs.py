@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -21,12 +21,17 @@ def log_path(outfile: str) -> Path:
 @contextmanager
 def sole_writer(path: Path) -> Iterator[None]:
     check_writable(path)
+    lock_file = path.with_name(f".{path.name}.lock")
     try:
-        lock = FileLock(path.with_name(f".{path.name}.lock")).acquire(blocking=False)
+        lock = FileLock(lock_file).acquire(blocking=False)
     except Timeout as error:
         raise InputError(path, None, "another run is writing to it") from error
     with lock:
-        yield
+        try:
+            yield
+        finally:
+            with suppress(OSError):  # Windows cannot delete an open file
+                lock_file.unlink()
 
 
 def _line(chat: Chat, **extra: str) -> bytes:
