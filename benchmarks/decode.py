@@ -57,6 +57,7 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
     progress("Timing parlai_nrq")
     step_bytes = bytes_per_step(generator, FEW * PASSAGE_TOKENS)
     prepare_for_inference(generator)
+    generator.passage_cache = None  # Or the repeats would not encode.
     reset_peak_memory(device)
     report["same_tokens_as_parlai"] = {}
     for count, request in requests.items():

@@ -64,7 +64,7 @@ def shape(width: int, encoder_layers: int, decoder_layers: int, heads: int) -> d
 
 SHAPES = {
     "tiny": shape(32, 1, 2, 4),
-    "small": shape(512, 2, 6, 8),
+    "small": shape(320, 2, 12, 8),
     "medium": shape(1280, 2, 12, 32),
     "3b": shape(2560, 2, 24, 32),
 }

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
+from itertools import accumulate
 
 import numpy as np
 import torch
@@ -16,7 +17,15 @@ from torch.utils.checkpoint import checkpoint
 
 from parlai_nrq.generation.backbone import Backbone
 from parlai_nrq.generation.families import Family, find_families, lay_out_memories
-from parlai_nrq.generation.generator import Encoding, Generator, Prompt, Row, check_length, check_prompts
+from parlai_nrq.generation.generator import (
+    Encoding,
+    Generator,
+    Passage,
+    Prompt,
+    Row,
+    check_length,
+    check_prompts,
+)
 from parlai_nrq.generation.layout import (
     Block,
     alignment,
@@ -28,6 +37,7 @@ from parlai_nrq.generation.layout import (
     upload,
 )
 from parlai_nrq.generation.network import Layer, Network, Stack, additive_mask, compute_dtype, view_network
+from parlai_nrq.generation.passage_cache import PassageCache
 from parlai_nrq.generation.stepping import FusionDecoder, Workspace
 
 
@@ -49,6 +59,7 @@ class FusionGenerator(Generator):
         # The rest is for `prepare_for_inference` to set.
         self.frozen_network: Network | None = None
         self.static_shapes = False
+        self.passage_cache: PassageCache | None = None
         self._spare_workspaces: list[Workspace] = []
 
     def encode(self, prompts: Sequence[Prompt]) -> Encoding:
@@ -76,8 +87,13 @@ class FusionGenerator(Generator):
         return self.frozen_network or view_network(self.model)
 
     def _encode(self, stack: Stack, prompts: Sequence[Prompt]) -> Encoding:
-        device = self.device
         passages = list(dict.fromkeys(passage for prompt in prompts for passage in prompt if passage))
+        run = partial(self._run_encoder, stack)
+        states = self.passage_cache.states(passages, run) if self.passage_cache else run(passages)
+        return Encoding(states, dict(zip(passages, accumulate(map(len, passages), initial=0), strict=False)))
+
+    def _run_encoder(self, stack: Stack, passages: list[Passage]) -> Tensor:
+        device = self.device
         lengths = np.array([len(passage) for passage in passages])
         check_length("passage", lengths.max(), stack.position_limit)
         blocks = plan_blocks(lengths.tolist(), device)
@@ -94,8 +110,7 @@ class FusionGenerator(Generator):
         x = self._run_layers(
             stack, x, partial(stack.run_layer, attend_self=partial(_attend, stack, attentions))
         )
-        starts = dict(zip(passages, (lengths.cumsum() - lengths).tolist(), strict=True))
-        return Encoding(stack.finish(x.index_select(0, upload(slots, device))), starts)
+        return stack.finish(x.index_select(0, upload(slots, device)))
 
     def _score(self, rows: list[Row], encoding: Encoding | None) -> tuple[Tensor, Tensor]:
         network = self._network()

@@ -5,10 +5,13 @@ from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 Multiply = Callable[[Tensor], Tensor]
 
 PACKED_ROWS = 10  # The number of rows that oneDNN chooses its layout for. It suits more rows too.
+ONE_BEAM = range(7, 13)  # More rows than AVX2's registers take in one pass, and no more than two passes.
+LARGE = 2**20  # Weights. Below this, a convolution's set-up costs what it saves.
 
 
 class PackedLinear(nn.Module):
@@ -33,6 +36,48 @@ def pack_float32(weight: Tensor, bias: Tensor | None) -> Multiply:
     packed = torch.ops.mkldnn._reorder_linear_weight(weight, PACKED_ROWS)
     linear = torch.ops.mkldnn._linear_pointwise.default
     return lambda x: linear(x, packed, bias, "none", [], "")
+
+
+def pack_on_first_use(weight: Tensor, bias: Tensor | None) -> Multiply:
+    """Packs for one chat's beams if that is what the first call holds, and for any rows otherwise."""
+    chosen: Multiply | None = None
+
+    def multiply(x: Tensor) -> Tensor:
+        nonlocal chosen, weight
+        if chosen is None:
+            is_one_beam = x.ndim == 2 and len(x) in ONE_BEAM
+            chosen = _pack_convolution(weight, bias, len(x)) if is_one_beam else pack_float32(weight, bias)
+            weight = torch.empty(0)
+        return chosen(x)
+
+    return multiply
+
+
+def _pack_convolution(weight: Tensor, bias: Tensor | None, rows: int) -> Multiply:
+    """On AVX2 and ten rows, oneDNN's 1x1 convolution takes a fifth less time than its matrix product.
+
+    Its layout holds for one shape alone, so any other number of rows goes through in tiles of that shape.
+    """
+    mkldnn, inputs = torch.ops.mkldnn, weight.shape[1]
+    geometry = ([0, 0], [1, 1], [1, 1], 1)  # Padding, stride, dilation, groups.
+    packed = mkldnn._reorder_convolution_weight(weight[..., None, None], *geometry, [1, inputs, 1, rows])
+
+    def multiply(x: Tensor) -> Tensor:
+        if len(x) != rows:
+            tiles = F.pad(x, (0, 0, 0, -len(x) % rows if len(x) else rows)).split(rows)
+            return torch.cat([convolve(tile) for tile in tiles])[: len(x)]
+        return convolve(x)
+
+    def convolve(x: Tensor) -> Tensor:
+        image = x.view(1, 1, rows, inputs).permute(0, 3, 1, 2)
+        y = mkldnn._convolution_pointwise.default(image, packed, bias, *geometry, "none", [], "")
+        return y.permute(0, 2, 3, 1).reshape(rows, -1)
+
+    return multiply
+
+
+def suits_one_beam(weight: Tensor) -> bool:
+    return weight.numel() > LARGE and torch.backends.cpu.get_cpu_capability() == "AVX2"
 
 
 def pack_float16(weight: Tensor, bias: Tensor | None) -> Multiply:

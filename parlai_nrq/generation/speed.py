@@ -14,6 +14,7 @@ from parlai_nrq.generation.fusion import FusionGenerator
 from parlai_nrq.generation.generator import Generator
 from parlai_nrq.generation.lora import merge_lora
 from parlai_nrq.generation.network import Linears, Projection, view_network
+from parlai_nrq.generation.passage_cache import PassageCache
 
 # Layers that causal models only ever call. Others, such as routers, may have their weights read directly.
 CAUSAL_LAYERS = {f"{name}_proj" for name in ("q", "k", "v", "o", "qkv", "gate", "up", "gate_up", "down")}
@@ -59,8 +60,10 @@ class Packer:
             return packing.pack_int8(weight, bias)
         if packing.has_fbgemm() and (self.half or self.int8 or packing.fits_float16(weight)):
             return packing.pack_float16(weight, bias)
-        # On the hundreds of rows that an encoder has, plain `F.linear` is the faster.
-        return packing.pack_float32(weight, bias) if steps and torch.backends.mkldnn.is_available() else None
+        if not steps or not torch.backends.mkldnn.is_available():
+            return None  # On the hundreds of rows that an encoder has, plain `F.linear` is the faster.
+        pack = packing.pack_on_first_use if packing.suits_one_beam(weight) else packing.pack_float32
+        return pack(weight, bias)
 
     def join(self, linears: Projection, steps: bool, exact: bool = False) -> Projection:
         """One product for all of `linears`. Their own weights become views of it, or are freed."""
@@ -92,6 +95,8 @@ def _prepare_fusion(generator: FusionGenerator, packer: Packer) -> None:
     network.head = packer.join(network.head, steps=True)
     generator.frozen_network = network
     generator.static_shapes = generator.device.type == "cuda"
+    if generator.device.type == "cpu":  # A GPU encodes a batch faster than Python could look it up.
+        generator.passage_cache = PassageCache()
 
 
 def _prepare_causal(model: Any, packer: Packer) -> None:

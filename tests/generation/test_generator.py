@@ -128,7 +128,8 @@ def test_bad_rows_are_refused(tiny, prompt, target, keep, message):
 
 
 @pytest.mark.parametrize("name", ["flan", "bart"])
-def test_a_training_step_reads_no_value_back_from_its_device(tiny, batch, name):
+def test_a_training_step_reads_no_value_back_from_its_device(tiny, batch, monkeypatch, name):
+    monkeypatch.setattr(torch, "is_autocast_enabled", lambda device: False)  # It does not know "meta".
     generator = tiny(name, lora=True).train().to("meta")  # A meta tensor has no values to read.
     scored = generator(*batch)
     assert all(gradient.is_meta for gradient in gradients(generator, scored.logits.sum()))

@@ -4,6 +4,7 @@ import torch
 from parlai_nrq.errors import NrqError
 from parlai_nrq.generation import packing
 from parlai_nrq.generation.graphs import bucket
+from parlai_nrq.generation.passage_cache import PassageCache
 from parlai_nrq.generation.search import SearchOptions, search
 from parlai_nrq.generation.speed import prepare_for_inference
 
@@ -69,3 +70,27 @@ def test_joined_weights_share_their_memory_with_the_model(tiny, batch):
 def test_buckets():
     assert sorted({bucket(size, 1) for size in range(1, 65)}) == [1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64]
     assert [bucket(size, 256) for size in (1, 256, 257, 1152, 3840)] == [256, 256, 512, 1536, 4096]
+
+
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
+@pytest.mark.parametrize("calls", [(10, 10, 43, 0, 1), (1, 10), (8, 10)])
+def test_the_kernel_for_one_beam_takes_any_rows(calls):
+    weight, bias = torch.randn(100, 72), torch.randn(100)
+    multiply = packing.pack_on_first_use(weight, bias)
+    for rows in calls:
+        x = torch.randn(rows, 72)
+        torch.testing.assert_close(multiply(x), x @ weight.T + bias, atol=1e-4, rtol=1e-4)
+
+
+def test_the_passage_cache_encodes_only_what_is_new_or_was_evicted():
+    cache, encoded = PassageCache(limit=4 * 8), []
+
+    def encode(passages):
+        encoded.append(passages)
+        return torch.tensor(sum(passages, ()))
+
+    a, b, c, long = (1, 2), (3,), (4, 5), (6,) * 9
+    for passages in ([a, b], [b, a], [c, a], [b, a], [long, a]):
+        assert cache.states(passages, encode).tolist() == list(sum(passages, ()))
+    assert encoded == [[a, b], [c], [b], [long]]
+    assert cache.size <= cache.limit
