@@ -14,6 +14,8 @@ from parlai_nrq.redundancy.mining import ask_of
 from parlai_nrq.redundancy.rows import Row, read_rows
 from parlai_nrq.tasks.nrq.rows import STARTER
 
+SELF_PLAY_ROUNDS = 3
+_SELF_PLAY_CHATS, _SELF_PLAY_TURNS, _SEED_TURNS = 512, 16, 24
 _SAME_QUESTION = 0.85
 
 
@@ -80,3 +82,31 @@ def without_held_out(rows: list[Row]) -> list[Row]:
         if row.negatives
         or (row.redundant and not any(map(written.is_held_out, (*row.partner_facts, row.text))))
     ]
+
+
+def seeds(run: Run) -> None:
+    """Openings for self-chat: whole ones from msc.valid to choose settings on, and ones of any length to learn from."""
+    rng = random.Random(0)
+    valid = [replace(chat, turns=chat.turns[:_SEED_TURNS]) for chat in run.chats("msc", "valid")]
+    write_records(run.out / "seeds" / "valid.jsonl", map(chat_record, valid[: run.scaled(len(valid))]))
+    train = [replace(chat, turns=chat.turns[: rng.randint(2, 40)]) for chat in run.chats("msc")]
+    for number in range(SELF_PLAY_ROUNDS):
+        chosen = rng.sample(train, run.scaled(_SELF_PLAY_CHATS))
+        write_records(run.out / "seeds" / f"train{number + 1}.jsonl", map(chat_record, chosen))
+
+
+def self_play(run: Run, model: str, number: int) -> None:
+    """Let a model talk to itself, and mine its chats. The detector marks them: the judge must grade, not teach."""
+    folder = run.out / "self_play" / str(number)
+    parlai(
+        f"self_chat -mf {run.model(model)} --nrq-seeds {run.out / 'seeds' / f'train{number}.jsonl'} "
+        f"--nrq-turns {_SELF_PLAY_TURNS} -bs 256 --guard false --selfchat-judge false --display-examples false "
+        f"--outfile {folder / 'chats'}"
+    )
+    parlai(
+        f"nrq_build --nrq-chats {folder / 'chats.jsonl'} --out {folder} --split train --self-play true "
+        "--judge detector --screen none --siblings 2"
+    )
+    rounds = [run.out / "self_play" / str(earlier) / "train.txt" for earlier in range(1, number + 1)]
+    rows = without_held_out([row for path in rounds for row in read_rows(path)])
+    write_records(folder / "all" / "train.txt", (row.to_record() for row in rows))

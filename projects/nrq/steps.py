@@ -93,6 +93,7 @@ def _(run: Run) -> None:
 
 
 for _name in CORPORA:
-    step(f"mine_{_name}", f"distil_{_name}")(call("chat_data.mine", _name))
+    step(f"mine_{_name}", f"annotate_{_name}", "judge", "search")(call("chat_data.mine", _name))
 step("mine_held_out", "judge", "search")(call("chat_data.mine_held_out"))
 step("rows", "mine_held_out", *(f"mine_{name}" for name in CORPORA))(call("chat_data.gather_rows"))
+step("seeds")(call("chat_data.seeds"))
