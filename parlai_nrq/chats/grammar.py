@@ -21,7 +21,9 @@ _AUX = _words(
 _THIRD = _words("it that this there he she they these those")
 _SUBJECT = rf"(?:{_YOU}|{_YOUR}|{_THIRD}|{_words('i we the his her their some')})"
 # The words between "what" and the verb, as in "what kind of music do you"; not "what I like is your".
-_NOT_NOUN = _words("i you we they he she it that a an my the matters? counts happen(?:s|ed) sucks helps me")
+_NOT_NOUN = _words(
+    "i you we they he she it that a an my the is was matters? counts happen(?:s|ed) sucks helps me"
+)
 _NOUN_PHRASE = rf"(?: +(?!{_NOT_NOUN})[\w/-]{{1,30}}){{1,5}}"
 _HOW_MUCH = _words("many much long old often far big tall well soon else come exactly early late large high")
 _WH_PHRASE = (
@@ -33,7 +35,8 @@ _RETURNED = rf"(?:(?:how|what) +a?bout +(?:{_YOU}|{_YOUR}|yourself)|{_words('hbu
 _YES_NO = rf"(?!(?:should|may|am)\b|\w+ +you +(?:look +at|believe)\b){_AUX} +{_YOU}"
 _LATER = r"(?![^,;]{0,60}\b(?:goes|turns +out|later|sometime|once|next +time|when +you|after +you|if +you)\b)"
 _ABOUT_YOU = rf"(?=[^,;]{{0,80}}\b(?:{_YOU}|{_YOUR}))"
-_HAND_OVER = _words("provide share confirm specify state give_(?:me|us) send_(?:me|us) list clarify verify")
+_HAND_OVER = _words("provide share confirm specify state list clarify verify")
+_GIVE = _words("(?:give|send)(?:_me|_us)? enter type(?:_in)? include")
 _PLEASE = _words("please pls plz kindly")
 _TELL = (
     rf"(?:tell|remind|enlighten) +(?:me|us)\b(?! +(?:about +it *(?:[.!,]|$)|if\b|to\b|of\b|not\b)){_LATER}"
@@ -43,8 +46,8 @@ _REQUEST = "|".join(
         rf"(?:{_PLEASE},? +|do +)?{_TELL}",
         rf"(?:{_PLEASE} +)?let +(?:me|us) +know +(?!when|what +you +(?:think|find|decide))"
         rf"(?:{_WH}|{_YOUR}|whether){_LATER}",
-        rf"{_PLEASE},? +(?:{_HAND_OVER}|describe|(?:enter|type|send|give|include) +(?:in +)?{_YOUR})",
-        rf"(?:{_HAND_OVER} +{_YOUR}|describe +(?:{_YOUR}|yourself))",
+        rf"{_PLEASE},? +(?:{_HAND_OVER}|describe|{_GIVE} +(?:{_YOUR}|the\b))",
+        rf"(?:(?:{_HAND_OVER}|(?:give|send) +(?:me|us)) +{_YOUR}|describe +(?:{_YOUR}|yourself))",
         rf"i(?:'d| +would)? +(?:really +|just +|also +)?"
         rf"(?:love|like|want|need|be +(?:curious|interested))"
         rf" +to +(?:know|hear|learn(?= +more +about +you)|ask){_ABOUT_YOU}{_LATER}"
@@ -60,8 +63,8 @@ _REQUEST = "|".join(
 FILLER = _compile(
     r"(?:"
     + _words(
-        "so and but well oh ok okay hey hi(?:_there)? hello(?:_there)? anyways? btw by_the_way now also "
-        "then wow cool nice lol omg m{2,6} (?:ha){1,4} yeah yea yes ah hm{1,6} um{1,6} great "
+        "so and or but well oh ok okay (?:hey|hi|hello)(?:_there)? anyways? btw by_the_way now also "
+        "then wow cool nice lol omg aw{1,4} m{2,6} (?:ha){1,4} yeah yea yes ah hm{1,6} um{1,6} great "
         "awesome thanks sorry first next finally alright sure just"
     )
     + r"[\s,.:*-]{1,5}){0,4}"
@@ -84,7 +87,9 @@ CERTAIN_FIRST = _compile(
     rf"(?:is|are|was|were|does|will|would|has|can|could) +(?:{_THIRD}|{_YOUR}) +\w"
     rf"|do +they\b|did +(?:he|she|they|{_YOUR})\b"
     rf"|what +(?:kinds?|types?|sorts?) +of +\w+ *[.!]?$|how +come\b|(?:what|how) +about\b(?! +that)"
-    rf"|(?:what|how)(?:'s| +is| +are| +was) +{_words('up new life work things school everything')} *[.!]?$"
+    rf"|(?:how(?: +{_HOW_MUCH})?|where|when|why)(?:'s| +{_AUX}) +\w"
+    rf"|what(?:'s| +is| +are| +was) +(?!.{{0,80}}\b(?:is|was)\b|more\b|worse\b)\w|what +happened *\.?$"
+    rf"|(?:does|are) +the\b|(?:do|did|does|have|are) +any\b|any +fav(?:ou?rite)?s?\b"
     rf"|who(?:'s| +is| +was) +{_SUBJECT}|(?<!so ){_YES_NO} *\.?$|what +else\b"
 )
 """The same, but only at the start of a sentence: "my hope, though, is that ..." asks nothing."""
@@ -100,10 +105,11 @@ LIKELY = _compile(
 RUN_ON = _compile(
     rf"\b(?:{_WH_VERB} +(?:{_YOU}|{_YOUR})|{_RETURNED}"
     rf"|(?<!\bi )(?<!\bwe )(?<!\bto )(?<!ly )(?<!or )(?<!er )(?<!\bas )"
-    rf"(?:do +{_YOU} +{_words('have like live work play enjoy want watch ever go listen read know_(?:of|any)')}"
+    rf"(?:do +{_YOU} +{_words('have like live work play enjoy want watch ever go listen read know_of')}"
     rf"|have +{_YOU} +{_words('ever been tried seen heard')}"
     rf"|are +{_YOU} +{_words('a an married from into in going')})"
-    rf"|and +(?:{_YOU}|yourself) *\?|tell +me +(?:\w+ +){{0,2}}about +(?:yourself|{_YOU}|{_YOUR}))"
+    rf"|and +(?:{_YOU}|yourself) *\?|(?:^|(?<=, ))and +{_YOU} *\.?$"
+    rf"|tell +me +(?:\w+ +){{0,2}}about +(?:yourself|{_YOU}|{_YOUR}))"
 )
 """Starts a question with no punctuation before it: "i am fine how are you"."""
 

@@ -44,6 +44,8 @@ def foreign_language(chat: Chat) -> str | None:
 
 def _read(text: str) -> tuple[str, bool]:
     """A turn's words, and whether they are plainly English. Names, links and quotations prove nothing."""
+    if text.isascii() and len(_ENGLISH.findall(text.lower())) >= _ENGLISH_SHARE * len(text.split()):
+        return text, True
     prose = plain_prose(text)
     found = [word for word in _WORD.findall(prose) if word.strip("X")]
     words = [word for word in found[1:] if not _is_name(word)]

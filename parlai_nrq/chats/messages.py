@@ -1,6 +1,5 @@
 """From a list of messages to a Chat. Every file format passes through here."""
 
-import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -8,12 +7,12 @@ from parlai_nrq.chats import limits
 from parlai_nrq.chats.chat import ASSISTANT, USER, Chat, Turn
 from parlai_nrq.chats.records import describe, lower_keys
 from parlai_nrq.chats.speakers import FIRST, SECOND, SYSTEM, role_of
+from parlai_nrq.chats.text import clean
 from parlai_nrq.errors import NrqError
 
 SPEAKER_FIELDS = ("role", "from", "speaker", "sender", "author", "name")
 TEXT_FIELDS = ("content", "value", "text", "message", "utterance", "parts", "body")
 _SILENCE = "__SILENCE__"
-_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 class ChatBuilder:
@@ -40,12 +39,12 @@ class ChatBuilder:
         index, self.messages = self.messages, self.messages + 1
         if self.messages > limits.MAX_CHAT_TURNS:
             raise NrqError(f"a chat may hold {limits.MAX_CHAT_TURNS:,} messages at most")
-        speaker, text = self._speaker(name), text.strip()
+        speaker, text = self._speaker(name), clean(text)
         if speaker == SYSTEM or text in ("", _SILENCE):
             return
         if len(text) > limits.MAX_TURN_CHARS:
             raise NrqError(f"a turn may hold {limits.MAX_TURN_CHARS:,} characters at most, not {len(text):,}")
-        self._turns.append(Turn(speaker, _clean(text), index, facts))
+        self._turns.append(Turn(speaker, text, index, facts))
 
     def add_message(self, message: Any) -> None:
         """Add an OpenAI-style or ShareGPT message. Bare strings alternate between two speakers."""
@@ -83,11 +82,11 @@ class ChatBuilder:
             turns = [Turn(ASSISTANT, t.text, t.index, t.facts) if t.speaker == bot else t for t in turns]
             personas = {ASSISTANT if name == bot else name: card for name, card in personas.items()}
         cards = {name: tuple(dict.fromkeys(card)) for name, card in personas.items() if card}
-        return Chat(_clean(id), tuple(turns), source, cards, self.seed_turns)
+        return Chat(clean(id), tuple(turns), source, cards, self.seed_turns)
 
     def _speaker(self, name: str) -> str:
         name = name.strip()
-        return role_of(name) or self._spellings.setdefault(name.casefold(), _clean(name))
+        return role_of(name) or self._spellings.setdefault(name.casefold(), clean(name))
 
 
 def chat_from_messages(messages: Iterable[Any], id: str = "") -> Chat:
@@ -134,10 +133,4 @@ def sentences_of(value: Any, field: str) -> tuple[str, ...]:
     entries = value.splitlines() if isinstance(value, str) else value
     if not isinstance(entries, list | tuple) or not all(isinstance(entry, str) for entry in entries):
         raise NrqError(f"'{field}' must be a list of sentences")
-    return tuple(_clean(entry.strip()) for entry in entries if entry.strip())
-
-
-def _clean(text: str) -> str:
-    # Logs that cut an emoji in half hold lone surrogates, which no tokenizer or UTF-8 file accepts.
-    text = text.replace("\r\n", "\n")
-    return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
+    return tuple(clean(entry) for entry in entries if entry.strip())

@@ -1,6 +1,7 @@
 """What logs call the people and programs in a chat."""
 
 import re
+import unicodedata
 from functools import lru_cache
 
 from parlai_nrq.chats.chat import ASSISTANT, USER
@@ -22,4 +23,4 @@ _ROLES = {name: role for role, names in _SYNONYMS.items() for name in names.spli
 @lru_cache(maxsize=4096)
 def role_of(name: str) -> str | None:
     """USER, ASSISTANT or SYSTEM if the name means one of them."""
-    return _ROLES.get(re.sub(r"[\s_*-]+", "", name.casefold()))
+    return _ROLES.get(re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", name).casefold()))

@@ -2,6 +2,7 @@
 
 import gzip
 import os
+import re
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,6 +11,9 @@ from typing import IO
 from parlai_nrq.chats import limits
 from parlai_nrq.errors import InputError, NrqError
 from parlai_nrq.files import StrPath
+
+_UNSEEN = re.compile(r"\x1b\[[\d;]{0,20}m|[\0\ufeff\u200b]|\r(?=\n)")
+_HALF_CHARACTER = re.compile(r"[\ud800-\udfff]")
 
 
 @contextmanager
@@ -46,6 +50,14 @@ def located(path: StrPath, line: int) -> Iterator[None]:
         raise
     except NrqError as error:
         raise InputError(path, line, str(error)) from error
+
+
+def clean(text: str) -> str:
+    """Text as its reader saw it: no terminal colours, invisible marks or spaces around it."""
+    if not text.isprintable():
+        # A log that cuts an emoji in two holds a lone surrogate, which no tokenizer or UTF-8 file accepts.
+        text = _HALF_CHARACTER.sub("\ufffd", _UNSEEN.sub("", text)).replace("\u00a0", " ")
+    return text.strip()
 
 
 def one_line(text: str, width: int = 100) -> str:

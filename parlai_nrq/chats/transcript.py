@@ -9,14 +9,14 @@ from typing import NamedTuple
 from parlai_nrq.chats.chat import ASSISTANT, USER, Chat
 from parlai_nrq.chats.messages import ChatBuilder
 from parlai_nrq.chats.speakers import FIRST, SECOND, SYSTEM, role_of
-from parlai_nrq.chats.text import located, read_lines
+from parlai_nrq.chats.text import clean, located, read_lines
 from parlai_nrq.errors import InputError
 from parlai_nrq.files import StrPath
 
 _CLOCK = r"(?:[\d./-]{6,10}[,T ]{1,2})?\d{1,2}:\d\d(?::\d\d)?(?:\s?[ap]m|Z)?"
 _NAME = r"[^\W\d_][\w.'’@-]{0,29}(?:[ ][\w.'’#-]{1,20}){0,2}"
 _LABEL = re.compile(
-    rf"""\s{{0,8}}(?:[\[(]?{_CLOCK}[\])]?\s(?:-\s)?|\d{{1,5}}[.)]\s|[-*>]\s|\#{{1,4}}\s)?
+    rf"""(?:[\[(]?{_CLOCK}[\])]?\s(?:-\s)?|\d{{1,5}}[.)]\s|[-*>]\s|\#{{1,4}}\s)?
     (?: \*{{0,2}}(?P<plain>{_NAME})(?:\s?[\[(][^\])]{{1,30}}[\])])?
         \*{{0,2}}\s?[:：](?:\*\*)?(?![)(/\\]|-\)|[DP]\b|(?<=\d:)\d)
       | [\[<](?P<enclosed>{_NAME})[\]>]:?(?=\s) )""",
@@ -50,7 +50,7 @@ class _Message:
 
 
 def read_transcript(path: StrPath) -> Iterator[Chat]:
-    lines = [_parse(number, text.rstrip()) for number, text in enumerate(read_lines(path), 1) if text.strip()]
+    lines = [_parse(number, text) for number, text in enumerate(map(clean, read_lines(path)), 1) if text]
     speakers = _speakers(path, [line for line in lines if not _is_divider(line)])
     chats = [chat for chat in (_named(path, lines, speakers) if speakers else _nameless(lines)) if chat]
     if all(len(chat) <= 2 for chat in chats):  # dividers after every turn or exchange are decoration

@@ -1,7 +1,7 @@
 "use strict";
 const byId = (id) => document.getElementById(id);
 const { study, page, fields, turns, items } = JSON.parse(byId("data").textContent);
-const COLOURS = ["#e6194b", "#1f9e4a", "#3b7dff", "#f58231", "#b14be0", "#12b5cb", "#c9a400"];
+const COLOURS = ["#ff5c7a", "#35c46a", "#5c9dff", "#ff9a3c", "#cd7bff", "#22cfe0", "#e0c000"];
 const RATER = `nrq-rating ${study} ${page}`;
 let rater, state;
 
@@ -56,6 +56,16 @@ function drawChat(item) {
   history.scrollTop = history.scrollHeight;
 }
 
+// Above its box, so as not to hide a small object, and on the nearest line that no other label takes.
+function placeLabel(placed, left, top, length, size, [width, height]) {
+  const x = Math.max(0, Math.min(left, width - length));
+  const lines = [0, -1, -2, -3, 1, 2, 3, 4].map((step) => top - size / 3 + 1.1 * size * step);
+  const isFree = (y) => placed.every((other) => Math.abs(other.y - y) >= size || other.end < x || x + length < other.x);
+  const y = lines.find((line) => line >= size && line <= height && isFree(line)) ?? Math.max(top, size);
+  placed.push({ x, y, end: x + length });
+  return { x, y };
+}
+
 function drawGame(item) {
   const [width, height] = item.size;
   const size = Math.max(width, height) / 30;
@@ -63,10 +73,11 @@ function drawGame(item) {
   scene.append(element("rect", { class: "backdrop", width, height }));
   if (item.photo) scene.append(element("image", { href: item.photo, width, height, preserveAspectRatio: "none" }));
   // Large boxes go underneath, so that small ones can be clicked.
+  const placed = [];
   const area = ([, [, , , w, h]]) => w * h;
   for (const [index, [category, x, y, w, h]] of [...item.objects.entries()].sort((a, b) => area(b) - area(a))) {
     const label = `${index + 1} ${category}`;
-    const place = { x: Math.max(0, Math.min(x + 3, width - 0.6 * size * label.length)), y: Math.min(y + size, height - 3) };
+    const place = placeLabel(placed, x, y, 0.6 * size * label.length, size, item.size);
     const box = element(
       "g",
       { class: "object", color: COLOURS[index % COLOURS.length], "data-value": index + 1 },
@@ -83,6 +94,7 @@ function drawGame(item) {
 function drawField(field, item) {
   const buttons = optionsOf(field, item).map(([value, label], index) => {
     const button = element("button", { name: field.name, value }, element("kbd", {}, String(index + 1)), label);
+    if (field.name === "target") button.firstChild.style.background = COLOURS[index % COLOURS.length];
     button.addEventListener("click", (event) => {
       // The second half of a double click would answer the next item unseen.
       if (event.detail < 2 || performance.now() - shownAt > 400) answer(field, value);

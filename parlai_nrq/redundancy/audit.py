@@ -146,7 +146,7 @@ class AuditPlan:
             total=total, desc="Auditing", unit="turn", delay=2, leave=False, disable=not progress
         ) as bar:
             for chat, positions in self.work:
-                questions = {}
+                questions: dict[int, Verdict] = {}
                 size = max(_PART_TURNS, math.ceil(len(positions) / _MAX_PARTS))
                 for part in (positions[start : start + size] for start in range(0, len(positions), size)):
                     verdicts = zip(part, guard.review(chat, part), strict=True)

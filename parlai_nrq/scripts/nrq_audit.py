@@ -71,13 +71,13 @@ class NrqAudit(ParlaiScript):
         check_outputs([opt["json"], opt["html"]], inputs=files)
         plan = plan_audit(read_chats(files), opt["skip_turns"], assume_english=opt["foreign"] == "judge")
         audit = plan.run(load_judge(opt["judge"]))
-        print(report_text(audit), flush=True)
         if opt["json"]:
             with atomic_write(opt["json"]) as file:
                 json.dump(audit.to_json(), file, ensure_ascii=False, indent=1)
         if opt["html"]:
             with atomic_write(opt["html"]) as file:
                 file.write(report_html(audit))
+        print(report_text(audit), flush=True)
         limit = opt["fail_above"]
         if audit.foreign:
             if limit is not None and opt["foreign"] == "fail":

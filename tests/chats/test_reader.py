@@ -59,6 +59,8 @@ SAME_CHAT = {
     "named.txt": f"User: {SAID}\nBot: {ASKED}\n",
     "titled.txt": f"Support chat\nDate: 1 May\n\n[10:00] USER: {SAID}\n[10:01] assistant:{ASKED}\n",
     "markdown.md": f"**User:** {SAID}\n\n---\n\n**Assistant**:\n{ASKED}\n",
+    "terminal.log": f"\x1b[1mUser:\x1b[0m {SAID}\n\x1b[32mBot: {ASKED}\x1b[0m\n",
+    "pasted.csv": f"role,text\nＵｓｅｒ,{SAID.replace(' ', chr(0xA0))}\nBot.,{ASKED}\n",
     "irc.log": f"10:00 <user> {SAID}\n10:01 <bot> {ASKED}\n",
     "parlai.txt": f"text:{SAID}\tlabels:{ASKED}\tepisode_done:True\n",
 }
@@ -241,7 +243,9 @@ def test_messages_from_a_program():
         chat_from_messages("Hello")
 
 
-TEXTS = st.text(st.characters(exclude_categories=["Cs", "Cc"]) | st.sampled_from('\n",;\t'), min_size=1)
+TEXTS = st.text(
+    st.characters(exclude_categories=["Cs", "Cc", "Cf", "Zs"]) | st.sampled_from(' \n",;\t'), min_size=1
+)
 TURNS = st.lists(
     st.tuples(st.sampled_from(["user", "assistant"]), TEXTS.map(str.strip).filter(bool)),
     min_size=1,
