@@ -1,0 +1,109 @@
+"""Scoring replies where they stand in their chats."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from itertools import islice
+from typing import Any
+
+from parlai_nrq.chats import Chat, find_questions
+from parlai_nrq.chats.log import conversation_record
+from parlai_nrq.comparison.replay import Replies, with_reply
+from parlai_nrq.comparison.store import Store, fingerprint
+from parlai_nrq.metrics.coherence import coherence
+from parlai_nrq.metrics.diversity import Diversity, diversity
+from parlai_nrq.metrics.rates import Mean, signature
+from parlai_nrq.redundancy.audit import Audit, ChatAudit
+from parlai_nrq.redundancy.embedder import Embedder
+from parlai_nrq.redundancy.guard import Case, Guard, cases_of
+from parlai_nrq.redundancy.text import asks_in
+from parlai_nrq.redundancy.verdict import Evidence, Verdict
+
+
+@dataclass(frozen=True)
+class Graded:
+    replies: Sequence[Replies]
+    audit: Audit
+    coherence: Mean
+
+    @property
+    def diversity(self) -> Diversity:
+        texts = (text for replies in self.replies for text in replies.values())
+        return diversity(question.text for text in texts for question in find_questions(text))
+
+    def chat_records(self) -> Iterator[dict[str, Any]]:
+        """A log's lines, where the replies are the chats' own."""
+        return (_record(each.chat, each.questions) for each in self.audit.chats)
+
+    def reply_records(self) -> Iterator[dict[str, Any]]:
+        """A log's lines, one for each reply with the history that it answers."""
+        for each, replies in zip(self.audit.chats, self.replies, strict=True):
+            for at, text in replies.items():
+                verdicts = {at: each.questions[at]} if at in each.questions else {}
+                yield _record(with_reply(each.chat, at, text), verdicts)
+
+
+def _record(chat: Chat, verdicts: dict[int, Verdict]) -> dict[str, Any]:
+    rows = [{"turn": chat.turns[at].index, **asdict(verdict)} for at, verdict in verdicts.items()]
+    return conversation_record(chat) | {"verdicts": rows}
+
+
+def content_of(chats: Sequence[Chat]) -> list[Any]:
+    """The chats as a key: the same wherever they were read from."""
+    return [[(turn.speaker, turn.text, turn.index) for turn in chat.turns] for chat in chats]
+
+
+class Grader:
+    """Its models load when a score is first missing from the store."""
+
+    def __init__(self, store: Store, judge: str, coherence_model: str) -> None:
+        self.store, self.judge_model, self.coherence_model = store, judge, coherence_model
+
+    @cached_property
+    def judge(self) -> Guard:
+        return Guard(self.judge_model)
+
+    @cached_property
+    def embed(self) -> Callable[[list[str]], Any]:
+        return Embedder(self.coherence_model)
+
+    def grade(self, chats: Sequence[Chat], replies: Sequence[Replies]) -> Graded:
+        key = content_of(chats), replies
+        judges = fingerprint(self.judge_model), fingerprint("search")
+        judged = self.store.get("verdicts", (key, judges), lambda: self._judge(chats, replies))
+        verdicts = (
+            Verdict(**found | {"evidence": tuple(Evidence(**said) for said in found["evidence"])})
+            for found in judged["verdicts"]
+        )
+        audits = []
+        for chat, said in zip(chats, replies, strict=True):
+            by_position = zip(said, islice(verdicts, len(said)), strict=True)
+            audits.append(
+                ChatAudit(chat, len(said), {at: v for at, v in by_position if v.question is not None})
+            )
+        settings = signature(
+            judge=self.judge_model, threshold=judged["threshold"], unit="turn", chats=len(chats)
+        )
+        near = self.store.get(
+            "coherence", (key, self.coherence_model), lambda: self._coherence(chats, replies)
+        )
+        return Graded(replies, Audit(tuple(audits), (), settings), Mean(**near))
+
+    def _judge(self, chats: Sequence[Chat], replies: Sequence[Replies]) -> dict[str, Any]:
+        cases: list[Case] = []
+        for chat, said in zip(chats, replies, strict=True):
+            # A reply stands where the chat itself asked something, unless it is the chat's own.
+            cases += (
+                case._replace(asks=asks_in(text, case.asks[0].previous)) if case.asks else case
+                for case, text in zip(cases_of(chat, list(said)), said.values(), strict=True)
+            )
+        verdicts = [asdict(verdict) for verdict in self.judge.judge(cases)]
+        return {"threshold": f"{self.judge.threshold:.3g}", "verdicts": verdicts}
+
+    def _coherence(self, chats: Sequence[Chat], replies: Sequence[Replies]) -> dict[str, Any]:
+        histories = ([turn.text for turn in chat.turns] for chat in chats)
+        in_context = (
+            [(history[:at], text) for at, text in said.items()]
+            for history, said in zip(histories, replies, strict=True)
+        )
+        return asdict(coherence(in_context, self.embed, self.coherence_model))

@@ -1,0 +1,64 @@
+"""Results kept under a digest of all that decides them, in a folder that several processes may share."""
+
+import hashlib
+import json
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from parlai_nrq.chats.records import read_records
+from parlai_nrq.errors import InputError
+from parlai_nrq.files import StrPath, atomic_write
+from parlai_nrq.zoo import is_shipped, manifest
+
+VERSION = 1
+
+
+def digest(*parts: Any) -> str:
+    return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()[:20]
+
+
+def fingerprint(source: StrPath) -> str:
+    """A shipped model or a file by its content; anything else, such as a Hugging Face model, by its name."""
+    name = str(source)
+    if is_shipped(name):
+        entry = manifest().get(name.removeprefix("zoo:nrq/").removesuffix("/model"), {})
+        return digest(entry.get("sha256"), entry.get("settings"))
+    if not Path(name).is_file():
+        return name
+    with open(name, "rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+class Store:
+    def __init__(self, folder: StrPath) -> None:
+        self.folder = Path(folder)
+        self._waits = True
+
+    def get(self, kind: str, key: Any, compute: Callable[[], Any]) -> Any:
+        """The stored JSON data. Whoever asks first computes it, and the others wait for that."""
+        path = self.folder / f"{kind}-{digest(VERSION, key)}.json"
+        if not path.exists():
+            self.folder.mkdir(parents=True, exist_ok=True)
+            with FileLock(path.with_suffix(".lock"), timeout=-1 if self._waits else 0):
+                if not path.exists():
+                    value = compute()
+                    with atomic_write(path) as file:
+                        json.dump({"version": VERSION, "value": value}, file)
+        records = [record for _, record in read_records(path)]
+        if len(records) != 1 or records[0].get("version") != VERSION or "value" not in records[0]:
+            raise InputError(path, None, "is not a stored result; delete it to have it computed again")
+        return records[0]["value"]
+
+    @contextmanager
+    def unless_busy(self) -> Iterator[None]:
+        """Leave the block at the first result that another process is working on."""
+        self._waits = False
+        try:
+            with suppress(Timeout):
+                yield
+        finally:
+            self._waits = True
