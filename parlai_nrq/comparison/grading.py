@@ -85,7 +85,7 @@ class Grader:
             judge=self.judge_model, threshold=judged["threshold"], unit="turn", chats=len(chats)
         )
         near = self.store.get(
-            "coherence", (key, self.coherence_model), lambda: self._coherence(chats, replies)
+            "coherence", (key, fingerprint(self.coherence_model)), lambda: self._coherence(chats, replies)
         )
         return Graded(replies, Audit(tuple(audits), (), settings), Mean(**near))
 

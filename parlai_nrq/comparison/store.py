@@ -22,11 +22,15 @@ def digest(*parts: Any) -> str:
 
 
 def fingerprint(source: StrPath) -> str:
-    """A shipped model or a file by its content; anything else, such as a Hugging Face model, by its name."""
+    """A shipped model, a file or a folder by its content; a Hugging Face model by its name."""
     name = str(source)
     if is_shipped(name):
         entry = manifest().get(name.removeprefix("zoo:nrq/").removesuffix("/model"), {})
         return digest(entry.get("sha256"), entry.get("settings"))
+    if Path(name).is_dir():
+        return digest(
+            [(file.name, fingerprint(file)) for file in sorted(Path(name).iterdir()) if file.is_file()]
+        )
     if not Path(name).is_file():
         return name
     with open(name, "rb") as file:

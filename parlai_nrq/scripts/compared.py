@@ -65,7 +65,10 @@ class ComparedAgent:
         self._batch_size = opt["override"].get("batchsize") or batch_size
         self.fact_extractor = resolve(self.settings["fact_extractor"], opt["datapath"])
         self.guard_model = resolve(self.settings["guard_model"], opt["datapath"]) if opt["guard"] else None
-        files = [opt["model_file"] or opt["init_model"], self.settings["beam_block_list_filename"]]
+        files = [
+            opt["model_file"] or opt["init_model"] or opt["backbone"],
+            self.settings["beam_block_list_filename"],
+        ]
         files += [self.fact_extractor, self.guard_model, "search"]
         self.key = digest(
             {name: value for name, value in settings.items() if name not in _PLACES + _HARDWARE},
