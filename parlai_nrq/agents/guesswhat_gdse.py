@@ -35,11 +35,35 @@ class GuesswhatGdseAgent(PlayerAgent, TorchGeneratorAgent):
         TorchGeneratorAgent.add_cmdline_args(parser, partial_opt)
         cls.add_player_args(parser, partial_opt, epochs=100, batchsize=12)
         add = parser.add_argument_group("GuessWhat?! questioner").add_argument
-        add("--image-vectors", metavar="DIR", help="From guesswhat_features. Other scenes get a summary of their objects.")
-        add("--modulo", type=int, default=7, help="The guesser learns in every epoch that this divides, from 0.")
-        add("--objective", choices=("mle", "unlikelihood"), default="mle", help="unlikelihood penalises repeats.")
-        add("--unlikelihood-weight", type=float, default=UNLIKELIHOOD_WEIGHT, help="Against 1 for the other losses.")
-        add("--block-answered", type="bool", default=False, help="Never ask a question again, reworded or not.")
+        add(
+            "--image-vectors",
+            metavar="DIR",
+            help="From guesswhat_features. Other scenes get a summary of their objects.",
+        )
+        add(
+            "--modulo",
+            type=int,
+            default=7,
+            help="The guesser learns in every epoch that this divides, from 0.",
+        )
+        add(
+            "--objective",
+            choices=("mle", "unlikelihood"),
+            default="mle",
+            help="unlikelihood penalises repeats.",
+        )
+        add(
+            "--unlikelihood-weight",
+            type=float,
+            default=UNLIKELIHOOD_WEIGHT,
+            help="Against 1 for the other losses.",
+        )
+        add(
+            "--block-answered",
+            type="bool",
+            default=False,
+            help="Never ask a question again, reworded or not.",
+        )
         add(
             "--choose",
             choices=("likeliest", "informative"),
@@ -89,8 +113,12 @@ class GuesswhatGdseAgent(PlayerAgent, TorchGeneratorAgent):
         )
         images = ImageVectors(self.model.sizes.image_vector_size, opt["image_vectors"])
         stand_in = "a summary of the scene's objects"
-        logging.info(f"Image vectors: {f'{images.backbone}, or without a photo ' if images.backbone else ''}{stand_in}")
-        strategy = Strategy(search, opt["block_answered"], opt["choose"], opt["guess_by"], opt["fluency_weight"])
+        logging.info(
+            f"Image vectors: {f'{images.backbone}, or without a photo ' if images.backbone else ''}{stand_in}"
+        )
+        strategy = Strategy(
+            search, opt["block_answered"], opt["choose"], opt["guess_by"], opt["fluency_weight"]
+        )
         return Questioner(self.model, images, strategy)
 
     def share(self) -> dict[str, Any]:
@@ -111,7 +139,9 @@ class GuesswhatGdseAgent(PlayerAgent, TorchGeneratorAgent):
         self.model.eval()
         self._losses(batch, guesser=True, unlikelihood=False)
         games = [message["game"] for message in batch.messages]
-        guesses = self.questioner.guess_from([game.scene for game in games], [game.exchanges for game in games])
+        guesses = self.questioner.guess_from(
+            [game.scene for game in games], [game.exchanges for game in games]
+        )
         return Output([object_label(game.scene, guess) for game, guess in zip(games, guesses, strict=True)])
 
     def _losses(self, batch: Batch, guesser: bool, unlikelihood: bool) -> GameLosses:
@@ -131,7 +161,9 @@ class GuesswhatGdseAgent(PlayerAgent, TorchGeneratorAgent):
         sums = owners.bincount(terms.losses.detach().cpu(), games).tolist()
         per_game = list(zip(sums, owners.bincount(minlength=games).tolist(), strict=True))
         for name, kind in metrics.items():
-            self.record_local_metric(name, [kind(total, count) if count else None for total, count in per_game])
+            self.record_local_metric(
+                name, [kind(total, count) if count else None for total, count in per_game]
+            )
 
     def next_steps(self) -> list[str]:
         players = f"-t guesswhat -mf {shlex.quote(self.opt['model_file'])}"

@@ -37,7 +37,9 @@ class GuesswhatOracleAgent(PlayerAgent):
         return self._loss(self._logits(batch), [message["labels"][0] for message in batch.messages])
 
     def _loss(self, logits: torch.Tensor, answers: list[str]) -> torch.Tensor:
-        each = losses.likelihood(logits, torch.tensor(list(map(ANSWERS.index, answers)), device=logits.device))
+        each = losses.likelihood(
+            logits, torch.tensor(list(map(ANSWERS.index, answers)), device=logits.device)
+        )
         self.record_local_metric("loss", AverageMetric.many(each.tolist()))
         return each.mean()
 
@@ -50,4 +52,6 @@ class GuesswhatOracleAgent(PlayerAgent):
         return Output([ANSWERS[index] for index in logits.argmax(1).tolist()])
 
     def next_steps(self) -> list[str]:
-        return [f"parlai train_model -t guesswhat -m guesswhat_gdse --guesswhat-oracle {shlex.quote(self.opt['model_file'])}"]
+        return [
+            f"parlai train_model -t guesswhat -m guesswhat_gdse --guesswhat-oracle {shlex.quote(self.opt['model_file'])}"
+        ]

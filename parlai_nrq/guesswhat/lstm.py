@@ -110,7 +110,8 @@ class _Recurrence(torch.autograd.Function):
     def backward(ctx: Any, d_outputs: Tensor) -> tuple[Tensor, Tensor, Tensor, None]:  # type: ignore[override]
         (gates, weight), states, sizes = ctx.saved_tensors, ctx.states, ctx.sizes
         hidden_before, cell_before = (
-            torch.cat([state[part][:size] for state, size in zip(states, sizes, strict=False)]) for part in (0, 1)
+            torch.cat([state[part][:size] for state, size in zip(states, sizes, strict=False)])
+            for part in (0, 1)
         )
         squashed = torch.cat([cell for _, cell in states[1:]]).tanh_()
         enter, forget, update, show = gates.chunk(4, 1)

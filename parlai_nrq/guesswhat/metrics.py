@@ -97,5 +97,7 @@ def accuracy_p_value(first: Sequence[Played], second: Sequence[Played]) -> float
     """McNemar's exact test of two runs on the same games, which are paired by id."""
     a, b = ({game.id: bool(game.won) for game in run if game.won is not None} for run in (first, second))
     if None in a or a.keys() != b.keys() or not len(a) == len(first) == len(second):
-        raise NrqError("McNemar's test needs the same games in both runs, each with an outcome and its own `id`")
+        raise NrqError(
+            "McNemar's test needs the same games in both runs, each with an outcome and its own `id`"
+        )
     return mcnemar(a.values(), [b[game_id] for game_id in a])

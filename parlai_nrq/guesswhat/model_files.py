@@ -33,7 +33,9 @@ def read_player(agent: str, path: StrPath) -> dict[str, Any]:
     states = read_checkpoint(path)
     about = states.get("guesswhat", {})
     if about.get("agent") != agent:
-        raise InputError(path, None, f"is not a {agent} model" + (f", but a {about['agent']} one" if about else ""))
+        raise InputError(
+            path, None, f"is not a {agent} model" + (f", but a {about['agent']} one" if about else "")
+        )
     if about["version"] != VERSION:
         raise InputError(path, None, f"has format version {about['version']}; this release reads {VERSION}")
     return states

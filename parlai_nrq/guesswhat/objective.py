@@ -35,7 +35,12 @@ class GameLosses(NamedTuple):
     """For each answer, if the questioner has an answer model."""
 
     def total(self, unlikelihood_weight: float) -> Tensor:
-        weighted = ((self.question, 1.0), (self.repeat, unlikelihood_weight), (self.guess, 1.0), (self.answer, 1.0))
+        weighted = (
+            (self.question, 1.0),
+            (self.repeat, unlikelihood_weight),
+            (self.guess, 1.0),
+            (self.answer, 1.0),
+        )
         return torch.stack([weight * terms.losses.mean() for terms, weight in weighted if terms]).sum()
 
 
@@ -100,7 +105,9 @@ def game_losses(
         repeat = Terms(losses.unlikelihood(logits, keywords), [turn.game for turn in avoid])
     if guesser:
         scores = model.guesser(states[tensor(last_states)], model.candidates([game.scene for game in games]))
-        guess = Terms(losses.likelihood(scores, tensor([game.target for game in games])), [*range(len(games))])
+        guess = Terms(
+            losses.likelihood(scores, tensor([game.target for game in games])), [*range(len(games))]
+        )
     if imitate and model.answer_model is not None:
         answer_games = [number for number, game in enumerate(games) for _ in game.exchanges]
         answer = Terms(losses.likelihood(*model.answer_model.read_games(games)), answer_games)

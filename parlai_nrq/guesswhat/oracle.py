@@ -22,7 +22,9 @@ class Oracle(nn.Module):
         self.category = nn.Embedding(sizes.categories, sizes.category_size)
         self.first = nn.Linear(sizes.hidden_size + sizes.category_size + SPATIAL_SIZE, sizes.first_layer_size)
         widths = (sizes.first_layer_size, sizes.second_layer_size, len(ANSWERS))
-        self.rest = nn.Sequential(*(part for pair in pairwise(widths) for part in (nn.ReLU(), nn.Linear(*pair))))
+        self.rest = nn.Sequential(
+            *(part for pair in pairwise(widths) for part in (nn.ReLU(), nn.Linear(*pair)))
+        )
 
     @property
     def device(self) -> torch.device:

@@ -33,7 +33,9 @@ def play(
     played: dict[int, Game] = {}
     for start in range(0, len(order), games_per_batch):
         batch = order[start : start + games_per_batch]
-        results = _play_batch(questioner, oracle, [games[i] for i in batch], [lengths[i] for i in batch], seed)
+        results = _play_batch(
+            questioner, oracle, [games[i] for i in batch], [lengths[i] for i in batch], seed
+        )
         played.update(zip(batch, results, strict=True))
     return [played[index] for index in range(len(games))]
 
@@ -46,7 +48,9 @@ def _play_batch(
     for turn in range(max(lengths)):
         going = [index for index, length in enumerate(lengths) if turn < length]
         questions = inquiry.ask(going)
-        exchanges = list(map(Exchange, questions, oracle.answer([games[index] for index in going], questions)))
+        exchanges = list(
+            map(Exchange, questions, oracle.answer([games[index] for index in going], questions))
+        )
         inquiry.hear(exchanges, going)
         for index, exchange in zip(going, exchanges, strict=True):
             dialogues[index].append(exchange)

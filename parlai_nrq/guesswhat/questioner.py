@@ -17,7 +17,9 @@ from parlai_nrq.guesswhat.vectors import ImageVectors
 from parlai_nrq.guesswhat.vocabulary import ANSWER_IDS, MAX_QUESTION_TOKENS, QUESTION_MARK, START, Tokens
 
 # Two questions that differ only in these words ask the same thing.
-_FILLERS = frozenset(["is", "it", "this", "that", "the", "a", "an", "object", "one", "side", "on", "in", "at", "to"])
+_FILLERS = frozenset(
+    ["is", "it", "this", "that", "the", "a", "an", "object", "one", "side", "on", "in", "at", "to"]
+)
 
 
 def question_search(method: str = "greedy", beam_size: int = 1) -> SearchOptions:
@@ -109,8 +111,13 @@ class Inquiry:
         """Each game's next question."""
         strategy, options = self._strategy, self._strategy.search
         rows, where = self._rows(games), None
-        if options.method in ("greedy", "beam"):  # Games with the same scene and dialogue get the same question.
-            distinct, where = representatives((self._histories.nodes * len(self._scenes) + self._scene_of)[rows])
+        if options.method in (
+            "greedy",
+            "beam",
+        ):  # Games with the same scene and dialogue get the same question.
+            distinct, where = representatives(
+                (self._histories.nodes * len(self._scenes) + self._scene_of)[rows]
+            )
             rows = rows[distinct]
         asking = rows.tolist()
         image_gates = self._image_gates[self._scene_of[rows]]
@@ -120,7 +127,9 @@ class Inquiry:
             found = [self._unanswered(beam, game) for beam, game in zip(found, asking, strict=True)]
         best = self._most_informative(found, rows) if strategy.choose == "informative" else [0] * len(found)
         decode = self._model.vocabulary.decode
-        questions = [decode((*beam[rank].tokens, QUESTION_MARK)) for beam, rank in zip(found, best, strict=True)]
+        questions = [
+            decode((*beam[rank].tokens, QUESTION_MARK)) for beam, rank in zip(found, best, strict=True)
+        ]
         return questions if where is None else [questions[index] for index in where.tolist()]
 
     @torch.inference_mode()
@@ -179,7 +188,10 @@ class Inquiry:
         answers = self._expected_answers(questions, rows)[:, :, : belief.size(1)].exp()
         fluency = belief.new_tensor([[hypothesis.score for hypothesis in beam] for beam in filled])
         worth = expected_information(belief, answers) + self._strategy.fluency_weight * fluency
-        return [rank if rank < len(beam) else 0 for rank, beam in zip(worth.argmax(1).tolist(), beams, strict=True)]
+        return [
+            rank if rank < len(beam) else 0
+            for rank, beam in zip(worth.argmax(1).tolist(), beams, strict=True)
+        ]
 
     def _expected_answers(self, questions: list[list[Tokens]], rows: Tensor) -> Tensor:
         """log p(answer | question, object) [B, K, M, 3] by the questioner's own model; 0 in empty slots."""

@@ -29,7 +29,9 @@ class Histories:
         packed = pack(additions, self.hidden.device)
         words, word_of = packed.tokens.unique(return_inverse=True)
         word_gates = self._reader.word_gates(words)
-        for rows, step_words in zip(*(part.split(packed.sizes) for part in (games[packed.rows], word_of)), strict=True):
+        for rows, step_words in zip(
+            *(part.split(packed.sizes) for part in (games[packed.rows], word_of)), strict=True
+        ):
             parent_rows, parent_of = representatives(self.nodes[rows])
             children, child_of = representatives(parent_of * len(words) + step_words)
             recurrent = self.hidden[rows[parent_rows]] @ self._reader.lstm.weight_hh_l0.t()
@@ -62,13 +64,17 @@ class QuestionDecoder:
         self._hidden, self._cell = advance(gates, self._cell)
         logits = self._generator.output(self._hidden)
         logits[:, : len(SPECIALS)] = BANNED
-        if tokens is None and self._width > 1:  # So far a request's rows were all the same, and one did for all.
+        if (
+            tokens is None and self._width > 1
+        ):  # So far a request's rows were all the same, and one did for all.
             rows = torch.arange(len(logits), device=logits.device).repeat_interleave(self._width)
             self.reorder(rows)
             return logits[rows]
         return logits
 
     def reorder(self, rows: Tensor) -> None:
-        if len(rows) != len(self._image_gates):  # Rows never change request, so only then can their images change.
+        if len(rows) != len(
+            self._image_gates
+        ):  # Rows never change request, so only then can their images change.
             self._image_gates = self._image_gates.index_select(0, rows)
         self._hidden, self._cell = self._hidden.index_select(0, rows), self._cell.index_select(0, rows)

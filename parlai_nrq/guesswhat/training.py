@@ -39,7 +39,9 @@ class Schedule:
     """The learning rate falls in a straight line to this share of itself."""
 
 
-def questioner_loss(model: Gdse, images: ImageVectors, modulo: int, unlikelihood_weight: float = 0) -> BatchLoss:
+def questioner_loss(
+    model: Gdse, images: ImageVectors, modulo: int, unlikelihood_weight: float = 0
+) -> BatchLoss:
     def loss(games: list[Game], epoch: int) -> Tensor:
         vectors = images([game.scene for game in games])
         terms = game_losses(model, games, vectors, trains_guesser(epoch, modulo), unlikelihood_weight > 0)

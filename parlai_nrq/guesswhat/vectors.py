@@ -79,7 +79,9 @@ def read_cache(folder: StrPath) -> tuple[str | None, dict[str, np.ndarray]]:
                 if about.get("version") != CACHE_VERSION:
                     raise InputError(shard, None, f"is not a version {CACHE_VERSION} file of photo vectors")
                 if backbone not in (None, about["backbone"]):
-                    raise InputError(shard, None, f"comes from {about['backbone']}, the others from {backbone}")
+                    raise InputError(
+                        shard, None, f"comes from {about['backbone']}, the others from {backbone}"
+                    )
                 backbone = about["backbone"]
                 vectors.update(zip(about["names"].split("/"), file.get_tensor("vectors"), strict=True))
         except (SafetensorError, OSError) as error:
@@ -96,9 +98,13 @@ class ImageVectors:
         self._fill = np.arange(size) % SUMMARY_SIZE
         self.backbone, self._photos = read_cache(folder) if folder else (None, {})
         if folder and not self._photos:
-            raise InputError(folder, None, "holds no photo vectors; make them with `parlai guesswhat_features`")
+            raise InputError(
+                folder, None, "holds no photo vectors; make them with `parlai guesswhat_features`"
+            )
         if folder and (found := len(next(iter(self._photos.values())))) != size:
-            raise InputError(folder, None, f"holds vectors of {found} numbers, but --image-vector-size is {size}")
+            raise InputError(
+                folder, None, f"holds vectors of {found} numbers, but --image-vector-size is {size}"
+            )
 
     def photo(self, scene: Scene) -> np.ndarray | None:
         return self._photos.get((scene.image.file_name or "").rpartition("/")[2])

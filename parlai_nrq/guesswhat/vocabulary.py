@@ -40,7 +40,9 @@ class Vocabulary:
     @classmethod
     def from_games(cls, games: Iterable[Game | Dialogue], min_count: int = MIN_COUNT) -> "Vocabulary":
         """The words that occur `min_count` times or more and hold at most one full stop."""
-        counts = Counter(word for game in games for turn in game.exchanges for word in tokenize(turn.question))
+        counts = Counter(
+            word for game in games for turn in game.exchanges for word in tokenize(turn.question)
+        )
         reserved = (*SPECIALS, "?")
         common = (word for word, count in counts.most_common() if count >= min_count)
         return cls([*reserved, *(word for word in common if word.count(".") <= 1 and word not in reserved)])

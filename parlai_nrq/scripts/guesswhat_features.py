@@ -29,7 +29,9 @@ class Features(ParlaiScript):
         if opt["batchsize"] < 1:
             raise NrqError("--batchsize must be at least 1")
         device = "cuda" if torch.cuda.is_available() and not opt["no_cuda"] else "cpu"
-        done = cache_vectors(find_photos(opt["photos"]), opt["out"], opt["backbone"], device, opt["batchsize"])
+        done = cache_vectors(
+            find_photos(opt["photos"]), opt["out"], opt["backbone"], device, opt["batchsize"]
+        )
         print(f"{opt['out']}: {done.added:,} vectors added, {done.already_there:,} already there")
         if done.unreadable:
             cause = f"is not a readable photo ({len(done.unreadable)} in all); the others are cached"

@@ -16,7 +16,9 @@ from parlai_nrq.scripts.base import command_parser
 class Simulate(ParlaiScript):
     @classmethod
     def setup_args(cls) -> ParlaiParser:
-        parser = command_parser(__doc__, "parlai guesswhat_simulate --scenes instances_val2017.json --out games")
+        parser = command_parser(
+            __doc__, "parlai guesswhat_simulate --scenes instances_val2017.json --out games"
+        )
         add = parser.add_argument
         add("--out", required=True, metavar="DIR", help="gets guesswhat.{train,valid,test}.jsonl.gz")
         add("--scenes", metavar="FILE", help="COCO-format annotations; without them, scenes are made up")

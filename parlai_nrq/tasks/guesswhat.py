@@ -16,7 +16,13 @@ from parlai_nrq.errors import NrqError
 from parlai_nrq.guesswhat.datasets import describe_games, load_split
 from parlai_nrq.guesswhat.display import object_label, scene_line, transcript
 from parlai_nrq.guesswhat.games import ANSWERS, QUESTIONS, Game
-from parlai_nrq.guesswhat.mixing import MAX_TRAINING_QUESTIONS, inject_repeats, mix, swap_answers, training_games
+from parlai_nrq.guesswhat.mixing import (
+    MAX_TRAINING_QUESTIONS,
+    inject_repeats,
+    mix,
+    swap_answers,
+    training_games,
+)
 
 
 def games_in(opt: Opt, split: str) -> Sequence[Game]:
@@ -54,7 +60,11 @@ class DefaultTeacher(FixedDialogTeacher):
             help="A guesswhat_oracle model. With it, the questioner is evaluated by playing each game afresh.",
         )
         add("--guesswhat-questions", type=int, default=QUESTIONS, help="Questions before the guess.")
-        add("--guesswhat-log", metavar="FILE", help="Write the games that evaluation plays, in the official format.")
+        add(
+            "--guesswhat-log",
+            metavar="FILE",
+            help="Write the games that evaluation plays, in the official format.",
+        )
         parser.set_defaults(metrics="accuracy")
         return parser
 
@@ -69,7 +79,9 @@ class DefaultTeacher(FixedDialogTeacher):
         games = self.select(games_in(self.opt, self.split))
         if not games:
             limit = self.opt["guesswhat_max_questions"]
-            raise NrqError(f"no {self.split} game was won with 1 to {limit} questions (--guesswhat-max-questions)")
+            raise NrqError(
+                f"no {self.split} game was won with 1 to {limit} questions (--guesswhat-max-questions)"
+            )
         announce(self.opt, self.split, games)
         examples = self.examples_of(games)
         return examples if self.training else examples[get_rank() :: num_workers()]
@@ -98,7 +110,11 @@ class DefaultTeacher(FixedDialogTeacher):
 
     def report(self) -> dict[str, Any]:
         """Word overlap with a label says nothing here."""
-        return {name: value for name, value in super().report().items() if name not in ("f1", "precision", "recall")}
+        return {
+            name: value
+            for name, value in super().report().items()
+            if name not in ("f1", "precision", "recall")
+        }
 
 
 class OracleTeacher(DefaultTeacher):
@@ -131,7 +147,11 @@ class MixedTeacher(DefaultTeacher):
     def add_cmdline_args(cls, parser: ParlaiParser, partial_opt: Opt | None = None) -> ParlaiParser:
         super().add_cmdline_args(parser, partial_opt)
         add = parser.add_argument_group("GuessWhat?! mixed batches").add_argument
-        add("--guesswhat-questioner", metavar="MODEL", help="The guesswhat_gdse model whose games are mixed in.")
+        add(
+            "--guesswhat-questioner",
+            metavar="MODEL",
+            help="The guesswhat_gdse model whose games are mixed in.",
+        )
         add(
             "--guesswhat-share",
             type=float,
@@ -144,7 +164,12 @@ class MixedTeacher(DefaultTeacher):
             help="Self-play asks --guesswhat-questions, or as many as the game that it replaces.",
         )
         add("--guesswhat-swap", type=float, default=0.0, help="Control: the share of answers to turn around.")
-        add("--guesswhat-repeat", type=float, default=0.0, help="Control: the share of games to give a repeat.")
+        add(
+            "--guesswhat-repeat",
+            type=float,
+            default=0.0,
+            help="Control: the share of games to give a repeat.",
+        )
         add("--guesswhat-seed", type=int, default=0, help="Chooses the games and answers to change.")
         return parser
 
@@ -157,7 +182,9 @@ class MixedTeacher(DefaultTeacher):
             share = 0 if (swap or repeat) and not opt["guesswhat_questioner"] else 0.5
         if share:
             games = mix(games, share, self._self_play(), seed)
-        logging.info(f"Self-play: {share:.0%} of games. Swapped: {swap:.0%} of answers. Repeats: {repeat:.0%} of games.")
+        logging.info(
+            f"Self-play: {share:.0%} of games. Swapped: {swap:.0%} of answers. Repeats: {repeat:.0%} of games."
+        )
         return inject_repeats(swap_answers(games, swap, seed), repeat, seed)
 
     def _self_play(self) -> Any:
@@ -166,7 +193,9 @@ class MixedTeacher(DefaultTeacher):
 
         opt = self.opt
         if not (opt["guesswhat_questioner"] and opt["guesswhat_oracle"]):
-            raise NrqError("self-play needs two trained players: --guesswhat-questioner and --guesswhat-oracle")
+            raise NrqError(
+                "self-play needs two trained players: --guesswhat-questioner and --guesswhat-oracle"
+            )
         questioner = open_player(opt, opt["guesswhat_questioner"], "guesswhat_gdse").questioner
         oracle = open_player(opt, opt["guesswhat_oracle"], "guesswhat_oracle").model
         questions = opt["guesswhat_questions"] if opt["guesswhat_length"] == "fixed" else None

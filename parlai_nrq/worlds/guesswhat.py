@@ -67,7 +67,9 @@ class Referee(Agent):
     def report(self) -> dict[str, Metric]:
         scores, count = score(self.played, self._training_text), len(self.played)
         shown = ("acc", "grq", "mo", "nq", "nq_share", "gr")
-        ours = {name: AverageMetric(value * count, count) for name in shown if (value := scores[name]) is not None}
+        ours = {
+            name: AverageMetric(value * count, count) for name in shown if (value := scores[name]) is not None
+        }
         return self.agent.report() | ours
 
     def reset(self) -> None:
@@ -84,15 +86,21 @@ class Referee(Agent):
 class DefaultWorld(DialogPartnerWorld):
     """Trains as any ParlAI world does. Given --guesswhat-oracle, it evaluates a questioner by play."""
 
-    def __init__(self, opt: Opt, agents: list[Any] | None = None, shared: dict[str, Any] | None = None) -> None:
+    def __init__(
+        self, opt: Opt, agents: list[Any] | None = None, shared: dict[str, Any] | None = None
+    ) -> None:
         if agents and hasattr(agents[1], "questioner") and not DatatypeHelper.is_training(opt["datatype"]):
             if opt["guesswhat_oracle"] or opt["guesswhat_log"]:
                 _check_log(opt, opt["guesswhat_log"])
                 agents = [agents[0], _referee(opt, agents[1], opt["guesswhat_oracle"])]
             else:
-                warn_once("No --guesswhat-oracle, so nothing is played: accuracy is on the games' own dialogues.")
+                warn_once(
+                    "No --guesswhat-oracle, so nothing is played: accuracy is on the games' own dialogues."
+                )
         elif agents and hasattr(agents[1], "questioner") and opt["guesswhat_oracle"]:
-            _referee(opt, agents[1], opt["guesswhat_oracle"])  # A wrong path fails now, not after the first epoch.
+            _referee(
+                opt, agents[1], opt["guesswhat_oracle"]
+            )  # A wrong path fails now, not after the first epoch.
         super().__init__(opt, agents, shared)
 
     def display(self) -> str:
@@ -158,7 +166,9 @@ class InteractiveWorld(World):
         print(f"\n{scene_line(game)}\n{draw_scene(game.scene, game.target)}")
         if photo := game.scene.image.coco_url or game.scene.image.file_name:
             print(f"Photo: {photo}")
-        print(f"Your object is {object_label(game.scene, game.target)}. Answer y, n or n/a; [DONE] or [EXIT] to stop.")
+        print(
+            f"Your object is {object_label(game.scene, game.target)}. Answer y, n or n/a; [DONE] or [EXIT] to stop."
+        )
         inquiry, dialogue = self.agents[-1].questioner.begin([game.scene], [game.id]), []
         for _ in range(self.opt["guesswhat_questions"]):
             [question] = inquiry.ask()

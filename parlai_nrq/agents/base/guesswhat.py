@@ -1,11 +1,12 @@
 """What the two GuessWhat?! agents share: a model file that carries its vocabulary and sizes."""
 
+from abc import abstractmethod
 from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any
 
 import torch
-from parlai.core.agents import create_agent_from_model_file
+from parlai.core.agents import create_agent
 from parlai.core.build_data import modelzoo_path
 from parlai.core.dict import DictionaryAgent
 from parlai.core.message import Message
@@ -29,8 +30,10 @@ def open_player(opt: Opt, path: str, agent: str) -> Any:
     read_player(agent, path)
     if not Path(f"{path}.opt").is_file():
         raise InputError(f"{path}.opt", None, "is missing; it belongs beside its model file")
-    overrides = {name: opt[name] for name in ("no_cuda", "gpu", "datapath") if name in opt}
-    return create_agent_from_model_file(path, overrides | {"datatype": "valid", "load_from_checkpoint": False})
+    flags = ["--model-file", path, "--datatype", "valid", "--datapath", opt["datapath"]]
+    player_opt = ParlaiParser(True, True).parse_args(flags)
+    player_opt["override"].update(no_cuda=opt.get("no_cuda", False), gpu=opt.get("gpu", -1))
+    return create_agent(player_opt)
 
 
 class PlayerAgent(TorchAgent):
@@ -42,10 +45,14 @@ class PlayerAgent(TorchAgent):
     task: str
 
     @classmethod
-    def add_player_args(cls, parser: ParlaiParser, partial_opt: Opt | None, epochs: int, batchsize: int) -> None:
+    def add_player_args(
+        cls, parser: ParlaiParser, partial_opt: Opt | None, epochs: int, batchsize: int
+    ) -> None:
         group = parser.add_argument_group("GuessWhat?! model (a model file keeps its own sizes)")
         for size in fields(SIZES[cls.player]):
-            group.add_argument(f"--{size.name}", type=size.type, default=size.default, help=size.metadata["help"])
+            group.add_argument(
+                f"--{size.name}", type=size.type, default=size.default, help=size.metadata["help"]
+            )
         group.add_argument("--min-word-count", type=int, default=MIN_COUNT, help="Rarer words are unknown.")
         parser.set_defaults(
             optimizer="adam",
@@ -83,7 +90,9 @@ class PlayerAgent(TorchAgent):
         if self._should_initialize_optimizer():
             sync_parameters(self.model)
             weights = list(self.model.parameters())
-            logging.info(f"{sum(map(torch.numel, weights)):,} parameters, {len(self.model.vocabulary):,} words")
+            logging.info(
+                f"{sum(map(torch.numel, weights)):,} parameters, {len(self.model.vocabulary):,} words"
+            )
             was_reset = self.init_optim(weights, states.get("optimizer"), states.get("optimizer_type"))
             self.build_lr_scheduler(states, hard_reset=not states or bool(was_reset))
             self._number_training_updates = states.get("number_training_updates", 0)
@@ -95,7 +104,9 @@ class PlayerAgent(TorchAgent):
         if self._start:
             return build_player(self.player, self._states)
         sizes = SIZES[self.player](**{size.name: self.opt[size.name] for size in fields(SIZES[self.player])})
-        return self.player(Vocabulary.from_games(games_in(self.opt, "train"), self.opt["min_word_count"]), sizes)
+        return self.player(
+            Vocabulary.from_games(games_in(self.opt, "train"), self.opt["min_word_count"]), sizes
+        )
 
     def build_dictionary(self) -> DictionaryAgent:
         # ParlAI needs one, but the model's own vocabulary does the work.
@@ -114,8 +125,8 @@ class PlayerAgent(TorchAgent):
             raise NrqError(f"{AGENT_NAMES[self.player]} plays GuessWhat?!; use it with -t {self.task}")
         return message
 
-    def understands(self, message: Message) -> bool:
-        return "game" in message
+    @abstractmethod
+    def understands(self, message: Message) -> bool: ...
 
     def self_observe(self, self_message: Message) -> None:
         """Each message is a whole episode, so there is no history to keep."""
