@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -21,14 +22,18 @@ def atomic_write(path: StrPath, mode: str = "w", private: bool = False) -> Itera
     """
     target = Path(path).resolve()
     draft = target.with_name(f".{target.name}.{secrets.token_hex(4)}.tmp")
+    text: dict[str, Any] = {} if "b" in mode else {"encoding": "utf-8", "newline": ""}
     try:
+        if _is_stream(Path(path)):
+            with open(path, mode, **text) as file:
+                yield file
+            return
         target.parent.mkdir(parents=True, exist_ok=True)
         descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600 if private else 0o666)
         try:
-            text = "b" not in mode
-            with open(
-                descriptor, mode, encoding="utf-8" if text else None, newline="" if text else None
-            ) as file:
+            with open(descriptor, mode, **text) as file:
+                if target.is_file() and not private:
+                    shutil.copymode(target, draft)
                 yield file
                 file.flush()
                 os.fsync(descriptor)
@@ -44,8 +49,15 @@ def check_writable(path: StrPath) -> None:
     target = Path(path)
     if target.is_dir():
         raise InputError(path, None, "is a folder, but a file name is needed")
+    if _is_stream(target):
+        return
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=target.parent).close()
     except OSError as error:
         raise InputError(path, None, f"cannot be written ({error.strerror})") from error
+
+
+def _is_stream(path: Path) -> bool:
+    """A pipe, a terminal or /dev/null is written to, never replaced."""
+    return path.is_fifo() or path.is_char_device()

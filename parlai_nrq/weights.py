@@ -28,6 +28,11 @@ class Weights:
     settings: dict[str, Any] = field(default_factory=dict)
     """What the weights depend on, such as the layout of the input or the threshold."""
 
+    @property
+    def has_local_base(self) -> bool:
+        """A local path may move or be overwritten, so a saved model must not lean on it."""
+        return Path(self.base).expanduser().exists()
+
     def to_checkpoint(self) -> dict[str, Any]:
         header = {name: value for name, value in vars(self).items() if name != "tensors"}
         return {"model": self.tensors, "nrq": {"version": FORMAT_VERSION, **header}}
@@ -48,13 +53,13 @@ class Weights:
         if self.lora_rank:
             add_lora(model, self.lora_rank)
         try:
-            unexpected = model.load_state_dict(
-                self.tensors, strict=self.description is not None
-            ).unexpected_keys
+            missing, unexpected = model.load_state_dict(self.tensors, strict=self.description is not None)
         except RuntimeError as error:
             raise NrqError(f"the stored weights do not fit {self.base}") from error
         if unexpected:
             raise NrqError(f"the stored weights do not fit {self.base}, which has no {unexpected[0]}")
+        if lacking := next((name for name in missing if self.tensors and ".lora_" in name), None):
+            raise NrqError(f"the stored weights do not fit {self.base}: they lack {lacking}")
 
 
 def set_trainable(model: nn.Module, start: Weights, lora_rank: int) -> bool:
@@ -70,8 +75,7 @@ def set_trainable(model: nn.Module, start: Weights, lora_rank: int) -> bool:
         if lora_rank:
             add_lora(model, lora_rank)
     changed_base = lora_rank == 0 or start.description is not None or start.lora_rank not in (0, lora_rank)
-    # A local path may move or be overwritten.
-    return changed_base or Path(start.base).exists()
+    return changed_base or start.has_local_base
 
 
 def snapshot(model: nn.Module, header: Weights) -> Weights:

@@ -21,7 +21,7 @@ class NrqBb2Agent(ChatAgent, BlenderBot2FidAgent):
         group.add_argument(
             "--passage-layout",
             choices=["packed", "paper"],
-            help="packed encodes the context once; paper repeats it beside each fact. Default: the model's own.",
+            help="packed encodes the context once; paper repeats it by each fact. Default: the model's.",
         )
         group.add_argument("--facts-per-passage", type=int, help="Default: 6 when packed, 1 for paper.")
         parser.set_defaults(

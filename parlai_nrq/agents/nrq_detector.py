@@ -24,6 +24,8 @@ class NrqDetectorAgent(PretrainedAgent):
     """Reads a question with a persona on the line below, and says "yes" if that makes it redundant."""
 
     kind = "classifier"
+    default_batch_size = 32
+    has_idle_weights = True  # such as XLNet's mask embedding
     default_start = "zoo:nrq/detector/model"
 
     @classmethod
@@ -33,13 +35,17 @@ class NrqDetectorAgent(PretrainedAgent):
         parser.add_argument_group("NRQ classifier").add_argument(
             "--chat-threshold",
             type=float,
-            help="The probability at which the guard and the audit flag a question. It is saved with the model. "
+            help="The probability at which the guard and the audit flag a question, saved with the model. "
             "A question meets many facts, so it usually lies above the 0.5 that decides one pair.",
         )
-        parser.set_defaults(batchsize=32, validation_metric="accuracy", use_reply="none")
+        parser.set_defaults(validation_metric="accuracy", use_reply="none")
         return parser
 
     def build_model(self) -> Classifier:
+        if (threshold := self.opt["chat_threshold"]) is not None and not 0 < threshold < 1:
+            raise NrqError(f"--chat-threshold must lie between 0 and 1, not {threshold}")
+        if not (self.trains or self.start.tensors):
+            raise NrqError(f"{self.origin} is no classifier until it is trained; name a trained one with -mf")
         if not self.trains:
             return Classifier.for_inference(self.start, self.device)
         classifier, self.header = Classifier.for_training(self.start, self.lora_rank)
@@ -49,7 +55,7 @@ class NrqDetectorAgent(PretrainedAgent):
         return ConversationHistory()
 
     def snapshot(self) -> Weights:
-        return snapshot(self.module.model, self.header)
+        return snapshot(self.module.model, self.header) if self.trains else self.start
 
     def settings(self) -> dict[str, Any]:
         threshold = self.opt.get("chat_threshold")
@@ -66,8 +72,8 @@ class NrqDetectorAgent(PretrainedAgent):
                 "nrq_detector reads a question with a persona on the line below, as -t nrq:pairs gives"
             )
         target = None if label is None else obs.get("score", float(label == "yes"))
-        obs.force_set("input", (str(parse_ask(question)), persona, target))
-        return obs
+        ask = str(parse_ask(question))
+        return self.attach(obs, (ask, persona, target), f"{ask} {persona}".split())
 
     def compute_loss(self, batch: Batch) -> torch.Tensor:
         asks, personas, _ = zip(*batch.inputs, strict=True)

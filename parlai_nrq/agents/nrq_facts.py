@@ -10,6 +10,7 @@ from parlai.core.torch_agent import Batch, Output
 
 from parlai_nrq.agents.base.generating import GeneratingAgent, Input
 from parlai_nrq.agents.base.history import ConversationHistory, label_of
+from parlai_nrq.chats.text import clean
 from parlai_nrq.objectives.examples import build_example
 from parlai_nrq.redundancy.facts import MAX_TOKENS, situation_of
 from parlai_nrq.redundancy.responder import Draft
@@ -21,12 +22,13 @@ class NrqFactsAgent(GeneratingAgent):
 
     kind = "facts"
     causal = False
+    default_batch_size = 16
     default_start = "google/flan-t5-small"
 
     @classmethod
     def add_cmdline_args(cls, parser: ParlaiParser, partial_opt: Opt | None = None) -> ParlaiParser:
         super().add_cmdline_args(parser, partial_opt)
-        parser.set_defaults(label_truncate=MAX_TOKENS, batchsize=16, use_reply="none")
+        parser.set_defaults(label_truncate=MAX_TOKENS, use_reply="none")
         return parser
 
     def build_history(self) -> ConversationHistory:
@@ -36,15 +38,14 @@ class NrqFactsAgent(GeneratingAgent):
         history.reset()  # each turn is read by itself
         if obs.is_padding():
             return obs
-        prompt, _newline, text = (obs.get("text") or "").strip().rpartition("\n")
+        prompt, _newline, text = clean(obs.get("text") or "").rpartition("\n")
         item = Input(situation=situation_of(Statement(text, prompt)))
         if (label := label_of(obs)) is not None:
             assert item.situation is not None
             item.example = build_example(
                 self.formatter, item.situation, label, None, self.max_reply_tokens, random.Random()
             )
-        obs.force_set("input", item)
-        return obs
+        return self.attach(obs, item, text.split(), item.example.target if item.example else ())
 
     def eval_step(self, batch: Batch) -> Output | None:
         self.model.eval()

@@ -19,7 +19,7 @@ class NrqGeneratorAgent(ChatAgent):
             beam_size=4,
             temperature=0.7,
             beam_block_ngram=4,
-            text_truncate=256,
+            truncate=256,
             label_truncate=64,
         )
         return parser

@@ -20,6 +20,8 @@ _FACT_TOKENS = 48
 _INSTRUCTION = (
     "You are chatting with a friend. Reply in one or two short sentences, and be curious about them."
 )
+# A chat template adds several tokens to each turn, which in many short turns would crowd out the reply.
+_POSITIONS_A_TURN = 80
 _SLOT = "\x00"
 
 
@@ -118,7 +120,7 @@ class ChatTemplateFormatter(Formatter):
         turns: list[tuple[bool, Ids]] = []
         for own, run in groupby(reversed(lines), key=lambda line: line.own):
             ids = self.encode(" ".join(line.text for line in reversed(list(run))))
-            if turns and len(ids) > budget:
+            if turns and (len(ids) > budget or len(turns) >= self._room // _POSITIONS_A_TURN):
                 break
             turns.insert(0, (own, ids[-budget:]))
             budget -= len(ids)

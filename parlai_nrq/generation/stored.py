@@ -7,7 +7,7 @@ import torch
 from parlai_nrq.generation.backbone import Backbone, load_backbone
 from parlai_nrq.generation.generator import Generator, build_generator
 from parlai_nrq.generation.speed import prepare_for_inference
-from parlai_nrq.weights import Weights, set_trainable
+from parlai_nrq.weights import Weights, set_trainable, snapshot
 
 PRECISIONS = ("auto", "fp32", "bf16", "int8")
 
@@ -43,3 +43,11 @@ def open_for_training(
         weights, lora_rank=lora_rank, tensors={}, description=backbone.describe() if whole else None
     )
     return build_generator(backbone).to(device), header
+
+
+def standalone(weights: Weights) -> Weights:
+    """The same model, in a form that opens without its base where that is a local file or folder."""
+    if weights.description is not None or not weights.has_local_base:
+        return weights
+    generator, header = open_for_training(weights, torch.device("cpu"), "fp32", weights.lora_rank)
+    return snapshot(generator.model, header)

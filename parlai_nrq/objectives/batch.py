@@ -4,10 +4,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from parlai_nrq.errors import NrqError
+from parlai_nrq.generation.generator import Prompt
+from parlai_nrq.generation.passages import Ids
 from parlai_nrq.objectives import losses
 from parlai_nrq.objectives.examples import Example
 
@@ -21,6 +25,14 @@ class Objective:
     """Of the loss on negatives, against the likelihood."""
     siblings: int = 4
     cringe_top_k: int = 5
+
+    def __post_init__(self) -> None:
+        if self.name not in OBJECTIVES:
+            raise NrqError(f"the objective must be one of {', '.join(OBJECTIVES)}, not {self.name}")
+        if not (self.weight >= 0 and self.siblings >= 0 and self.cringe_top_k >= 1):
+            raise NrqError(
+                "--negative-weight and --siblings must be at least 0, and --cringe-topk at least 1"
+            )
 
     @property
     def uses_siblings(self) -> bool:
@@ -37,43 +49,60 @@ class Statistics(NamedTuple):
     loss: list[float]
 
 
+class _Tokens(NamedTuple):
+    """What each scored token counts toward. Every field is [tokens]."""
+
+    example: Tensor
+    sample: Tensor  # the input's number within its example, positives first
+    positive: Tensor
+    first: Tensor  # of its example's positives, or of its negatives
+    reward: Tensor  # the weight of its likelihood
+    penalty: Tensor  # the weight of the loss against it
+    asks: Tensor  # it belongs to the question
+
+
 class _Rows:
-    """The examples as rows of the forward pass, and what each kept token counts toward."""
+    """Each input of each example, as a row of the forward pass."""
 
     def __init__(self, examples: Sequence[Example], objective: Objective) -> None:
-        self.prompts, self.targets, self.keep = [], [], []
-        table = []
+        self.prompts: list[Prompt] = []
+        self.targets: list[Ids] = []
+        self.keep: list[list[bool]] = []
+        self._roles: list[tuple[float, ...]] = []
+        self._asks: list[bool] = []
+        self._penalised: list[int] = []
         for number, example in enumerate(examples):
-            question, penalised = example.question, example.penalised
-            for sample, prompt in enumerate(example.positives + example.negatives):
-                positive = sample < len(example.positives)
-                first = sample in (0, len(example.positives))
-                # The contrastive objective learns the reply from the first positive; siblings only lend states.
-                learns = positive and (first or objective.name != "contrastive")
-                kept = range(len(example.target)) if learns else question
-                shared_by = 1 if objective.name == "contrastive" else len(example.positives)
-                self.prompts.append(prompt)
-                self.targets.append(example.target)
-                self.keep.append([at in kept for at in range(len(example.target))])
-                table.append(
-                    (
-                        *(number, sample, positive, first),
-                        *(1 / shared_by if learns else 0, 0 if positive else 1 / len(example.negatives)),
-                        *(kept.start, len(kept), question.start, question.stop, penalised.start),
-                    )
-                )
-        rows = torch.tensor(table, dtype=torch.float64).float()
-        lengths = rows[:, 7].long()
-        tokens = rows.repeat_interleave(lengths, dim=0)
-        at = (
-            torch.arange(len(tokens))
-            - (lengths.cumsum(0) - lengths).repeat_interleave(lengths)
-            + tokens[:, 6]
-        )
-        asks = (at >= tokens[:, 8]) & (at < tokens[:, 9])
-        self.samples = int(rows[:, 1].max()) + 1
-        self.penalised = ((tokens[:, 2] == 0) & (at >= tokens[:, 10])).nonzero()[:, 0]
-        self.columns = torch.cat([tokens[:, :6], asks[:, None]], dim=1)
+            # The contrastive objective learns the reply from the first positive; siblings only lend states.
+            learners = 1 if objective.name == "contrastive" else len(example.positives)
+            for at, prompt in enumerate(example.positives):
+                learns = at < learners
+                kept = range(len(example.target)) if learns else example.question
+                self._add(example, prompt, kept, (number, at, True, at == 0, learns / learners, 0))
+            for at, prompt in enumerate(example.negatives):
+                sample, share = len(example.positives) + at, 1 / len(example.negatives)
+                self._add(example, prompt, example.question, (number, sample, False, at == 0, 0, share))
+                self._penalised += range(len(self._asks) - len(example.penalised), len(self._asks))
+
+    def _add(self, example: Example, prompt: Prompt, kept: range, role: tuple[float, ...]) -> None:
+        """`role` holds the fields of `_Tokens` that all of the row's `kept` tokens share."""
+        self.prompts.append(prompt)
+        self.targets.append(example.target)
+        self.keep.append(_mask(kept, len(example.target)))
+        self._roles.append((len(kept), *role))
+        self._asks += _mask(example.question, len(example.target))[kept.start : kept.stop]
+
+    def tokens(self, device: torch.device) -> _Tokens:
+        roles = np.array(self._roles, np.float32)
+        table = np.column_stack([roles[:, 1:].repeat(roles[:, 0].astype(int), axis=0), self._asks])
+        return _Tokens(*torch.from_numpy(table).to(device, torch.float32).unbind(1))
+
+    def penalised(self, device: torch.device) -> Tensor:
+        """The positions of the tokens to push down. Picking them on the device would make the host wait."""
+        return torch.tensor(self._penalised, dtype=torch.long, device=device)
+
+
+def _mask(span: range, length: int) -> list[bool]:
+    return [False] * span.start + [True] * len(span) + [False] * (length - span.stop)
 
 
 def batch_loss(
@@ -89,7 +118,7 @@ def batch_loss(
     rows = _Rows(examples, objective)
     scored = model(rows.prompts, rows.targets, rows.keep)
     device = scored.logits.device
-    owner, sample, positive, first, reward, penalty, asks = rows.columns.to(device).unbind(1)
+    owner, sample, positive, first, reward, penalty, asks = rows.tokens(device)
     owner = owner.long()
 
     def by_example(values: Tensor, owners: Tensor = owner) -> Tensor:
@@ -99,16 +128,17 @@ def batch_loss(
     loss = by_example(nll * reward)
     lengths = [len(example.target) for example in examples]
     if objective.name == "contrastive":
-        places = owner * rows.samples + sample.long()
+        samples = max(len(example.positives) + len(example.negatives) for example in examples)
+        places = owner * samples + sample.long()
         hidden = scored.hidden.float() * asks[:, None]
         # Summed, not averaged: the cosine is the same.
-        states = hidden.new_zeros(len(examples) * rows.samples, hidden.size(1)).index_add(0, places, hidden)
+        states = hidden.new_zeros(len(examples) * samples, hidden.size(1)).index_add(0, places, hidden)
         counts = asks.new_zeros(len(states), 2).index_add(0, places, torch.stack([asks * positive, asks], 1))
-        is_positive, present = (counts > 0).view(len(examples), rows.samples, 2).unbind(2)
-        apart = losses.contrastive(states.view(len(examples), rows.samples, -1), is_positive, present)
+        is_positive, present = (counts > 0).view(len(examples), samples, 2).unbind(2)
+        apart = losses.contrastive(states.view(len(examples), samples, -1), is_positive, present)
         loss = loss + objective.weight * apart * torch.tensor(lengths, device=device)
     elif objective.name != "mle":
-        at = rows.penalised.to(device)
+        at = rows.penalised(device)
         logits, tokens = scored.logits[at], scored.tokens[at]
         if objective.name == "cringe":
             against = losses.cringe(logits, tokens, objective.cringe_top_k)

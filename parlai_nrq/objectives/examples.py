@@ -63,6 +63,6 @@ def build_example(
         return formatter.prompt(replace(situation, partner_facts=(*known[:slot], fact, *known[slot:])))
 
     if contrast.redundant:
-        return Example(target, (), (formatter.prompt(situation),) if question else (), question)
+        return Example(target, (), (formatter.prompt(situation),), question)
     positives = tuple(map(adding, contrast.positives)) or (formatter.prompt(situation),)
     return Example(target, positives, tuple(map(adding, contrast.negatives)) if question else (), question)

@@ -1,11 +1,14 @@
 """One side's view of a running chat."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from itertools import groupby
 
 from torch import Tensor
 
+from parlai_nrq.chats.text import clean
 from parlai_nrq.generation.passages import OWN_PREFIX, PARTNER_PREFIX, Line, Situation
 from parlai_nrq.redundancy.facts import FactExtractor, sentences_in
+from parlai_nrq.redundancy.index import Embed, Index
 from parlai_nrq.redundancy.memory import Memory, Speaker
 from parlai_nrq.redundancy.text import Statement, statements_in
 
@@ -25,16 +28,20 @@ class Conversation:
         """Facts that came with the task, such as role cards."""
         self.states: list[Tensor] = []
         """Each line's token states for contrastive decoding, computed once."""
+        self.index = Index()
+        """The vectors of `statements`."""
+        self.fact_indexes = Index(), Index()
+        """The vectors of the partner's facts, and of our own."""
 
     def say(self, own: bool, text: str) -> None:
-        if text := text.strip():
+        if (text := clean(text)) and text.upper() != SILENCE:
             self.lines.append(Line(own, text))
             self.unread += 1
 
     def hear(self, text: str, is_history: bool) -> None:
         """Take in ParlAI's text. A history has a turn on each line, and the last is the partner's."""
         turns = []
-        for line in text.split("\n"):
+        for line in clean(text).split("\n"):
             line = line.strip()
             if line.startswith(PARTNER_PREFIX):
                 self.given["partner"] += sentences_in(line.removeprefix(PARTNER_PREFIX))
@@ -42,21 +49,20 @@ class Conversation:
                 self.given["self"] += sentences_in(line.removeprefix(OWN_PREFIX))
             elif line:
                 turns.append(line)
-        for back, turn in reversed(list(enumerate(reversed(turns if is_history else ["\n".join(turns)])))):
-            if turn != SILENCE:
-                self.say(back % 2 == 1, turn)
+        turns = turns if is_history else ["\n".join(turns)]
+        for at, turn in enumerate(turns):
+            self.say((len(turns) - at) % 2 == 0, turn)
 
     def situation(self) -> Situation:
-        facts = self.memory.facts
         partner, own = (
-            tuple(dict.fromkeys([*given, *(fact.text for fact in facts if fact.speaker == speaker)]))
+            tuple(dict.fromkeys([*given, *self.memory.texts(speaker)]))
             for speaker, given in self.given.items()
         )
         return Situation(tuple(self.lines[-_RECENT_LINES:]), partner, own)
 
     def statements(self) -> list[Statement]:
         """All that the partner has said, or is known for."""
-        statements = [*self.memory.statements, *map(Statement, self.given["partner"])]
+        statements = [*map(Statement, self.given["partner"]), *self.memory.statements]
         for own, text, previous in self.unread_turns():
             statements += () if own else statements_in(text, previous)
         return statements
@@ -75,13 +81,15 @@ def catch_up(conversations: Sequence[Conversation], extractor: FactExtractor | N
     turns = [(conversation, *turn) for conversation in conversations for turn in conversation.unread_turns()]
     texts = [(text, previous) for _, _, text, previous in turns]
     found = extractor.extract(texts) if extractor else [()] * len(turns)
-    for (conversation, own, text, previous), facts in zip(turns, found, strict=True):
-        conversation.memory.record("self" if own else "partner", text, previous, facts)
-        conversation.unread -= 1
+    for conversation, read in groupby(zip(turns, found, strict=True), key=lambda pair: pair[0][0]):
+        with conversation.memory.editing():
+            for (_, own, text, previous), facts in read:
+                conversation.memory.record("self" if own else "partner", text, previous, facts)
+        conversation.unread = 0
 
 
 def within_budget(
-    situation: Situation, budget: int, embed: Callable[[Sequence[str]], Tensor] | None = None
+    situation: Situation, budget: int, embed: Embed | None = None, indexes: tuple[Index, Index] | None = None
 ) -> Situation:
     """At most `budget` facts, the partner's first: the nearest to the last turns, or else the newest."""
     partner, own = situation.partner_facts, situation.own_facts
@@ -90,10 +98,11 @@ def within_budget(
     own_budget = min(len(own), max(budget - len(partner), int(budget * (1 - _PARTNER_SHARE))))
     topic = " ".join(line.text for line in situation.lines[-2:])
 
-    def best(facts: tuple[str, ...], count: int) -> tuple[str, ...]:
+    def best(facts: tuple[str, ...], count: int, index: Index) -> tuple[str, ...]:
         if embed is None or len(facts) <= count:
             return facts[max(0, len(facts) - count) :]
-        vectors = embed([topic, *facts])
-        return tuple(facts[at] for at in sorted((vectors[1:] @ vectors[0]).topk(count).indices.tolist()))
+        nearest = (index.of(facts, embed) @ embed([topic])[0]).topk(count).indices
+        return tuple(facts[at] for at in sorted(nearest.tolist()))
 
-    return Situation(situation.lines, best(partner, budget - own_budget), best(own, own_budget))
+    theirs, ours = indexes or (Index(), Index())
+    return Situation(situation.lines, best(partner, budget - own_budget, theirs), best(own, own_budget, ours))

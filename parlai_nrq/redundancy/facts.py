@@ -51,7 +51,7 @@ class FactExtractor:
         weights = find_weights(model, "facts") if ours else Weights("facts", model)
         self._device = device or best_device()
         self._generator: Generator = open_for_inference(weights, self._device)
-        self._formatter = Formatter(self._generator.backbone, Layout())
+        self._formatter = Formatter(self._generator.backbone, Layout(**weights.settings))
         self._options = SearchOptions(method="greedy", max_length=MAX_TOKENS)
         # Both sides of a self-chat hear each turn; it is read once.
         self._known: OrderedDict[str, tuple[str, ...]] = OrderedDict()
@@ -75,7 +75,7 @@ class FactExtractor:
 
     def _parse(self, tokens: Sequence[int]) -> tuple[str, ...]:
         text = self._generator.backbone.decode(tokens).strip()
-        if text == NO_FACTS or _BB2_NO_FACTS in text.upper().replace(" ", ""):
+        if text.casefold().rstrip(".") == NO_FACTS or _BB2_NO_FACTS in text.upper().replace(" ", ""):
             return ()
         facts = sentences_in(text)
         cut_short = len(tokens) >= MAX_TOKENS - 1 and not text.endswith(".")

@@ -12,6 +12,7 @@ from parlai_nrq.errors import NrqError
 from parlai_nrq.files import StrPath
 from parlai_nrq.redundancy.classifier import Classifier, Pair
 from parlai_nrq.redundancy.embedder import Embedder
+from parlai_nrq.redundancy.index import Index
 from parlai_nrq.redundancy.text import Ask, Statement, asks_in, statements_in
 from parlai_nrq.redundancy.verdict import Evidence, Verdict
 from parlai_nrq.zoo import find_weights
@@ -23,6 +24,8 @@ class Case(NamedTuple):
     asks: Sequence[Ask]
     statements: Sequence[Statement]
     known: int | None = None
+    vectors: Index | None = None
+    """Keeps the vectors of a running chat's statements from one check to the next."""
 
 
 class Guard:
@@ -93,11 +96,12 @@ class Guard:
         """For each case, its questions paired with the statements nearest to them."""
         live = [case for case in cases if case.asks and case.statements and case.known != 0]
         # Cases of one chat share one list of statements, which is embedded and stacked once.
-        lists = {id(case.statements): case.statements for case in live}
+        lists = {id(case.statements): case.statements for case in live if not case.vectors}
         texts = [str(ask) for case in live for ask in case.asks]
         vectors = self.embed([*(str(said) for statements in lists.values() for said in statements), *texts])
         *matrices, questions = vectors.split([*map(len, lists.values()), len(texts)])
         matrix_of, question_vectors = dict(zip(lists, matrices, strict=True)), iter(questions)
+        matrix_of |= {id(c.statements): c.vectors.of(c.statements, self.embed) for c in live if c.vectors}
         suspects: dict[int, list[Pair]] = {}
         for case in live:
             matrix = matrix_of[id(case.statements)][: case.known]

@@ -5,11 +5,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from parlai_nrq.chats.records import lower_keys, read_records
-from parlai_nrq.errors import InputError, NrqError
+from parlai_nrq.chats.text import located
+from parlai_nrq.errors import NrqError
 from parlai_nrq.files import StrPath
-from parlai_nrq.redundancy.rows import required_text
+from parlai_nrq.redundancy.rows import check_version, id_of, required_text
 from parlai_nrq.redundancy.text import Ask, asks_in
 
+FORMAT_VERSION = 1
 MARK = "</s></s>"
 _LABELS = {"yes": True, "true": True, "1": True, "no": False, "false": False, "0": False}
 
@@ -26,7 +28,8 @@ class LabelledPair:
     def to_record(self) -> dict[str, Any]:
         label = "yes" if self.redundant else "no"
         record = {"id": self.id, "question": marked(self.ask), "persona": self.persona, "label": label}
-        return record if self.score is None else record | {"score": round(self.score, 4)}
+        score = {} if self.score is None else {"score": round(self.score, 4)}
+        return {**record, **score, "version": FORMAT_VERSION}
 
 
 def marked(ask: Ask) -> str:
@@ -45,16 +48,23 @@ def parse_ask(text: str) -> Ask:
 
 
 def read_pairs(path: StrPath) -> Iterator[LabelledPair]:
-    for line, raw in read_records(path):
-        record = lower_keys(raw)
-        try:
-            question = required_text(record.get("question"), "question")
-            persona = required_text(record.get("persona"), "persona")
-            label, score = _LABELS.get(str(record.get("label")).strip().lower()), record.get("score")
-            if label is None:
-                raise NrqError(f"'label' must be yes or no, not {record.get('label')!r}")
-            if score is not None and not (isinstance(score, int | float) and 0 <= score <= 1):
-                raise NrqError(f"'score' must be a number from 0 to 1, not {score!r}")
-        except NrqError as error:
-            raise InputError(path, line, str(error)) from error
-        yield LabelledPair(str(record.get("id", question)), parse_ask(question), persona, label, score)
+    for line, record in read_records(path):
+        with located(path, line):
+            pair = _parse_pair(lower_keys(record))
+        yield pair
+
+
+def _parse_pair(record: dict[str, Any]) -> LabelledPair:
+    check_version(record, FORMAT_VERSION)
+    question, persona = (required_text(record.get(name), name) for name in ("question", "persona"))
+    if not (question and persona):
+        raise NrqError(f"'{'persona' if question else 'question'}' is empty")
+    label, score = (
+        _LABELS.get(str(record.get("label")).strip().lower().removesuffix(".0")),
+        record.get("score"),
+    )
+    if label is None:
+        raise NrqError(f"'label' must be yes or no, not {record.get('label')!r}")
+    if score is not None and not (isinstance(score, int | float) and 0 <= score <= 1):
+        raise NrqError(f"'score' must be a number from 0 to 1, not {score!r}")
+    return LabelledPair(id_of(record, "id", question), parse_ask(question), persona, label, score)

@@ -13,11 +13,13 @@ from parlai_nrq.generation.search import Request, SearchOptions, represent_turns
 from parlai_nrq.objectives.losses import likelihood
 from parlai_nrq.redundancy.conversation import Conversation
 from parlai_nrq.redundancy.guard import Case, Guard
+from parlai_nrq.redundancy.index import Index
 from parlai_nrq.redundancy.mining import CONTEXT_TURNS
 from parlai_nrq.redundancy.text import Ask, Statement, asks_in
 from parlai_nrq.redundancy.verdict import Verdict
 
 _RETRIES = 3
+_REPRESENTED_AT_ONCE = 64  # turns; each token of each has a whole vocabulary's logits
 # A retry may not start its question the same way. Blocking all of it would only move its last word.
 _BLOCKED_WORDS = 5
 # A question this short ("How about you?") takes its meaning from the words before it.
@@ -33,6 +35,7 @@ class Draft:
     statements: Sequence[Statement] = ()
     seed: int = 0
     history: Sequence[Tensor] = ()
+    index: Index | None = None
     text: str = ""
     candidates: list[tuple[str, float]] = field(default_factory=list)
     """What the first search found, with its scores."""
@@ -74,12 +77,17 @@ class Responder:
             return
         waiting = [draft for draft in drafts if draft.statements and find_questions(draft.text)]
         waiting = self._choose(waiting, [draft.candidates for draft in waiting], guard)
+        hopeless: list[Draft] = []
         for _ in range(_RETRIES):
             if waiting:
+                objections = {id(draft): len(draft.objections) for draft in waiting}
                 retried = self._search(waiting, replace(self.options, force_question=True))
-                waiting = self._choose(waiting, retried, guard)
-        for draft in waiting:
-            draft.text = _without_question(draft)
+                failed = self._choose(waiting, retried, guard)
+                # With no new objection, another search would find the same.
+                hopeless += [draft for draft in failed if len(draft.objections) == objections[id(draft)]]
+                waiting = [draft for draft in failed if len(draft.objections) > objections[id(draft)]]
+        for draft in hopeless + waiting:
+            draft.text = _last_resort(draft)
 
     def rank(self, situation: Situation, candidates: Sequence[str]) -> list[str]:
         """The candidates, likeliest first, by their mean log-probability."""
@@ -91,20 +99,23 @@ class Responder:
         losses = likelihood(scored.logits, scored.tokens).split([len(target) for target in targets])
         return [candidates[at] for at in torch.stack([loss.mean() for loss in losses]).argsort().tolist()]
 
-    def represent(self, conversation: Conversation) -> None:
+    def represent(self, *conversations: Conversation) -> None:
         """Compute the states that contrastive decoding needs, for the turns that have none yet."""
-        lines, limit = conversation.lines, self.options.max_length - 1
-        new = range(len(conversation.states), len(lines))
-        # Each turn is read as its own speaker wrote it.
-        contexts = [
-            tuple(
-                Line(line.own == lines[at].own, line.text) for line in lines[max(0, at - CONTEXT_TURNS) : at]
+        new = [(chat, at) for chat in conversations for at in range(len(chat.states), len(chat.lines))]
+        prompts, turns = [], []
+        for chat, at in new:
+            speaker, text = chat.lines[at]
+            # Each turn is read as its own speaker wrote it.
+            before = chat.lines[max(0, at - CONTEXT_TURNS) : at]
+            prompts.append(
+                self.formatter.prompt(Situation(tuple(Line(own == speaker, said) for own, said in before)))
             )
-            for at in new
-        ]
-        prompts = [self.formatter.prompt(Situation(context)) for context in contexts]
-        turns = [self.formatter.encode(lines[at].text)[:limit] for at in new]
-        conversation.states += represent_turns(self.generator, prompts, turns)
+            turns.append(self.formatter.encode(text)[: self.options.max_length - 1])
+        for start in range(0, len(new), _REPRESENTED_AT_ONCE):
+            part = slice(start, start + _REPRESENTED_AT_ONCE)
+            found = represent_turns(self.generator, prompts[part], turns[part])
+            for (chat, _), states in zip(new[part], found, strict=True):
+                chat.states.append(states)
 
     def _search(
         self, drafts: Sequence[Draft], options: SearchOptions, encoding: Encoding | None = None
@@ -152,7 +163,9 @@ class Responder:
                 for key, ask in draft.asks(text).items()
                 if key not in draft.verdicts
             ]
-            verdicts = guard.judge([Case([ask], draft.statements) for draft, _, ask in unjudged])
+            verdicts = guard.judge(
+                [Case([ask], draft.statements, vectors=draft.index) for draft, _, ask in unjudged]
+            )
             for (draft, key, _), verdict in zip(unjudged, verdicts, strict=True):
                 draft.verdicts[key] = verdict
             remaining = []
@@ -167,14 +180,20 @@ class Responder:
         return failed
 
 
-def _without_question(draft: Draft) -> str:
-    """The best candidate that asks nothing, or else the best one with its questions cut out."""
-    for text, _ in draft.candidates:
-        if text and not find_questions(text):
-            return text
-    text = draft.text
-    for question in reversed(find_questions(text)):
-        # The cut takes the question's whole sentence: "So," cannot stand alone.
-        start = max(text.rfind(mark, 0, question.start) for mark in ".!?\n") + 1
-        text = text[:start] + text[question.end :]
-    return text.strip() or _ACKNOWLEDGEMENT
+def _last_resort(draft: Draft) -> str:
+    """The best reply less its redundant questions, if it has another. Otherwise the best candidate that asks
+    nothing, or else what is left of the best reply."""
+    redundant = {ask.question for key, ask in draft.asks(draft.text).items() if draft.verdicts[key].redundant}
+    text, kept, done = draft.text, "", 0
+    for question in find_questions(text):
+        if question.text in redundant:
+            # The cut takes the question's whole sentence: "So," cannot stand alone.
+            kept += text[done : max(text.rfind(mark, done, question.start) for mark in ".!?\n") + 1]
+        else:
+            kept += text[done : question.end]
+        done = question.end
+    rest = " ".join((kept + text[done:]).split())
+    if find_questions(rest):
+        return rest
+    plain = (text for text, _ in draft.candidates if text and not find_questions(text))
+    return next(plain, rest or _ACKNOWLEDGEMENT)

@@ -1,13 +1,16 @@
 """NRQ rows, in the release format of Mai and Carson-Berndsen."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 from parlai_nrq.chats import find_questions, limits
 from parlai_nrq.chats.messages import sentences_of
 from parlai_nrq.chats.records import describe, lower_keys, read_records
+from parlai_nrq.chats.text import clean, located
 from parlai_nrq.errors import InputError, NrqError
 from parlai_nrq.files import StrPath
 
@@ -15,6 +18,8 @@ FORMAT_VERSION = 1
 SPLITS = ("train", "valid", "test")
 _SUFFIXES = (".txt", ".jsonl", ".json", ".txt.gz", ".jsonl.gz", ".json.gz")
 Span = tuple[int, int]
+# A dialogue's rows repeat its facts, and so can share one cleaned copy of each.
+_shared_fact = lru_cache(maxsize=1 << 16)(clean)
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,29 +73,34 @@ def split_file(data: StrPath, split: str) -> Path | None:
 
 
 def read_rows(path: StrPath) -> Iterator[Row]:
+    name = Path(path).name
     for line, record in read_records(path):
-        try:
-            yield parse_row(lower_keys(record), f"{Path(path).name}:{line}")
-        except NrqError as error:
-            raise InputError(path, line, str(error)) from error
+        with located(path, line):
+            row = parse_row(lower_keys(record), f"{name}:{line}")
+        yield row
 
 
 def parse_row(record: dict[str, Any], default_id: str) -> Row:
     def facts(name: str) -> tuple[str, ...]:
-        return () if record.get(name) is None else sentences_of(record[name], name)
+        value = record.get(name)
+        if isinstance(value, list):
+            with suppress(TypeError, AttributeError):  # sentences_of words the error
+                return tuple(filter(None, map(_shared_fact, value)))
+        return () if value is None else sentences_of(value, name)
 
-    if record.get("version", 1) not in range(1, FORMAT_VERSION + 1):
-        raise NrqError(f"has format version {record['version']}; upgrade parlai-nrq to open it")
+    check_version(record, FORMAT_VERSION)
     reply = record.get("labels")
     if isinstance(reply, list) and len(reply) == 1:
         reply = reply[0]
     reply = required_text(reply, "labels")
-    if not reply.strip():
+    if not reply:
         raise NrqError("'labels' is empty")
-    negatives, redundant = facts("part_persona_negative"), record.get("redundant") is True
+    negatives, redundant = facts("part_persona_negative"), record.get("redundant") or False
+    if not isinstance(redundant, bool):
+        raise NrqError(f"'redundant' must be true or false, not {describe(redundant)}")
     span = _span_of(record.get("negative_question"), reply)
     return Row(
-        str(record.get("initial_data_id", default_id)),
+        id_of(record, "initial_data_id", default_id),
         required_text(record.get("text"), "text"),
         reply,
         facts("part_persona"),
@@ -104,6 +114,15 @@ def parse_row(record: dict[str, Any], default_id: str) -> Row:
     )
 
 
+def check_version(record: dict[str, Any], newest: int) -> None:
+    if str(version := record.get("version") or 1) not in map(str, range(1, newest + 1)):
+        raise NrqError(f"has format version {version}; upgrade parlai-nrq to open it")
+
+
+def id_of(record: dict[str, Any], name: str, default: str) -> str:
+    return default if record.get(name) in (None, "") else str(record[name]).strip()
+
+
 def required_text(value: Any, name: str) -> str:
     if value is None:
         raise NrqError(f"the row has no '{name}'")
@@ -111,7 +130,7 @@ def required_text(value: Any, name: str) -> str:
         raise NrqError(f"'{name}' must be text, not {describe(value)}")
     if len(value) > limits.MAX_TURN_CHARS:
         raise NrqError(f"'{name}' may hold {limits.MAX_TURN_CHARS:,} characters at most")
-    return value
+    return clean(value)
 
 
 def _span_of(named: Any, reply: str) -> Span | None:

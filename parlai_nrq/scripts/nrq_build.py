@@ -9,11 +9,12 @@ from parlai.core.script import ParlaiScript, register_script
 
 from parlai_nrq.chats import Chat, read_chats
 from parlai_nrq.chats.language import foreign_language
+from parlai_nrq.chats.reader import chat_files
 from parlai_nrq.chats.text import read_lines
-from parlai_nrq.errors import InputError, NrqError
-from parlai_nrq.files import check_writable
+from parlai_nrq.errors import NrqError
 from parlai_nrq.redundancy.rows import SPLITS
 from parlai_nrq.scripts.base import command_parser
+from parlai_nrq.scripts.outputs import check_outputs
 
 _TURNS_PER_PIECE = {"cpu": 256, "cuda": 16384}
 
@@ -61,7 +62,16 @@ class NrqBuild(ParlaiScript):
         models = {
             name: resolve(opt[name], opt.get("datapath")) for name in ("judge", "screen", "fact_extractor")
         }
-        self._check_output(out)
+        for name in ("judge", "fact_extractor"):
+            if models[name] == NONE:
+                raise NrqError(f"nrq_build cannot do without a --{name.replace('_', '-')}")
+        if bool(opt["nrq_chats"]) == bool(opt["task"]):
+            raise NrqError("name the chats with either --nrq-chats FILE or --task TASK")
+        names = [opt["split"]] if opt["split"] else SPLITS
+        check_outputs(
+            (out / name for split in names for name in (f"{split}.txt", f"chats.{split}.jsonl")),
+            [*chat_files(opt["nrq_chats"] or ()), *filter(None, [opt["fact_pool"]])],
+        )
         chats = self._read_chats()
         extra = (
             [line.strip() for line in read_lines(opt["fact_pool"]) if line.strip()]
@@ -74,22 +84,25 @@ class NrqBuild(ParlaiScript):
 
         judge = Guard(models["judge"])
         screen = None if models["screen"] == NONE else Guard(models["screen"], search=judge.embed)
+        # A model may have been trained again under the same name since the interrupted run.
+        ages = [Path(model).stat().st_mtime_ns for model in models.values() if Path(model).is_file()]
         builder = Builder(
             out,
-            repr((models, opt["siblings"], opt["self_play"])),
+            repr((models, ages, opt["siblings"], opt["self_play"])),
             _TURNS_PER_PIECE[judge.classifier.device.type],
         )
         chats = builder.add_facts(chats, cache(lambda: FactExtractor(models["fact_extractor"])))
         rows, dropped = builder.mine(chats, Miner(judge, screen, opt["self_play"]))
         reasons = "".join(f"\n  {count:>7,}  {reason}" for reason, count in (+dropped).most_common())
         if not rows:
-            raise NrqError(f"no reply in {len(chats):,} chats asks a question that the next turn answers")
+            why = "; ".join(f"{count:,}: {reason}" for reason, count in (+dropped).most_common())
+            raise NrqError(f"the {len(chats):,} chats gave no row ({why or 'no reply asks anything'})")
         if opt["siblings"] > 0:
             # Facts of the held-out dialogues stay out of the training rows.
             sources = (chat for chat in chats if splits[dialogue_of(chat)] == (opt["split"] or "train"))
             pool = [fact for chat in sources for turn in chat.turns for fact in turn.facts or ()]
             rows = builder.add_siblings(rows, SiblingFinder(screen or judge, pool + extra, opt["siblings"]))
-        sizes = builder.write(chats, rows, splits, [opt["split"]] if opt["split"] else SPLITS)
+        sizes = builder.write(chats, rows, splits, names)
 
         print(f"Read {len(chats):,} chats, in which {len(rows) + dropped.total():,} replies ask something.")
         print(
@@ -98,19 +111,8 @@ class NrqBuild(ParlaiScript):
         print(f"Dropped {dropped.total():,}{':' if reasons else '.'}{reasons}")
         return {"kept": dict(sizes), "dropped": dict(+dropped)}
 
-    def _check_output(self, out: Path) -> None:
-        inputs = {Path(path).resolve() for path in self.opt["nrq_chats"] or ()}
-        for name in (name for split in SPLITS for name in (f"{split}.txt", f"chats.{split}.jsonl")):
-            if inputs & {(out / name).resolve(), out.resolve()}:
-                raise InputError(
-                    out, None, "holds the chats to be read, which it would overwrite; name another"
-                )
-            check_writable(out / name)
-
     def _read_chats(self) -> list[Chat]:
         opt = self.opt
-        if bool(opt["nrq_chats"]) == bool(opt["task"]):
-            raise NrqError("name the chats with either --nrq-chats FILE or --task TASK")
         if opt["task"]:
             from parlai_nrq.tasks.nrq.episodes import read_task
 

@@ -1,5 +1,6 @@
 """A ParlAI agent around a generator: its losses, perplexities and search."""
 
+import math
 from dataclasses import asdict, dataclass, fields
 from typing import Any
 
@@ -16,7 +17,13 @@ from parlai_nrq.errors import NrqError
 from parlai_nrq.generation.generator import Generator
 from parlai_nrq.generation.options import METHODS, SearchOptions
 from parlai_nrq.generation.passages import Layout, Situation, build_formatter
-from parlai_nrq.generation.stored import PRECISIONS, compute_dtype, open_for_inference, open_for_training
+from parlai_nrq.generation.stored import (
+    PRECISIONS,
+    compute_dtype,
+    open_for_inference,
+    open_for_training,
+    standalone,
+)
 from parlai_nrq.objectives.batch import Objective, batch_loss
 from parlai_nrq.objectives.examples import Example
 from parlai_nrq.redundancy.conversation import Conversation
@@ -24,6 +31,15 @@ from parlai_nrq.redundancy.responder import Responder
 from parlai_nrq.weights import Weights, snapshot
 
 _MAX_REPLY_TOKENS = 128
+
+
+class Perplexity(PPLMetric):
+    def value(self) -> float:
+        """ParlAI's overflows when a run diverges, which would end it without a report."""
+        try:
+            return super().value()
+        except OverflowError:
+            return math.inf
 
 
 @dataclass
@@ -95,9 +111,8 @@ class GeneratingAgent(PretrainedAgent, TorchGeneratorAgent):
             self.start, self.device, opt["precision"], self.lora_rank
         )
         self.generator.checkpoint_activations = opt["checkpoint_activations"]
-        if opt.get("dropout") is not None:
-            config = self.generator.model.config
-            config.dropout = config.dropout_rate = opt["dropout"]
+        if opt["dropout"] is not None:
+            _set_dropout(self.generator.model, opt["dropout"])
         return self.generator
 
     def build_objective(self) -> Objective:
@@ -106,11 +121,14 @@ class GeneratingAgent(PretrainedAgent, TorchGeneratorAgent):
     def _layout(self) -> Layout:
         """The starting model's layout, but for what the flags change."""
         named = {field.name: self.opt.get(field.name) for field in fields(Layout)}
-        named["context_tokens"] = self.text_truncate
+        # --truncate has a default, which must not overrule the model's own.
+        if self.opt["text_truncate"] or "truncate" in self.opt.get("override", {}):
+            named["context_tokens"] = self.text_truncate or self.generator.backbone.max_positions
+        elif "context_tokens" not in self.start.settings:
+            named["context_tokens"] = self.text_truncate
         if named["passage_layout"] not in (None, self.start.settings.get("passage_layout")):
-            named["facts_per_passage"] = named["facts_per_passage"] or {"paper": 1}.get(
-                named["passage_layout"]
-            )
+            usual = 1 if named["passage_layout"] == "paper" else Layout().facts_per_passage
+            named["facts_per_passage"] = named["facts_per_passage"] or usual
         layout = Layout(
             **self.start.settings | {name: value for name, value in named.items() if value is not None}
         )
@@ -120,10 +138,11 @@ class GeneratingAgent(PretrainedAgent, TorchGeneratorAgent):
 
     def _search_options(self) -> SearchOptions:
         opt = self.opt
+        min_length = 0 if opt["inference"] == "greedy" else opt["beam_min_length"]  # as in ParlAI
         return SearchOptions(
             method=opt["inference"],
             beam_size=opt["beam_size"],
-            min_length=min(opt["beam_min_length"], self.max_reply_tokens - 1),
+            min_length=min(min_length, self.max_reply_tokens - 1),
             max_length=self.max_reply_tokens,
             block_ngram=opt["beam_block_ngram"],
             context_block_ngram=opt["beam_context_block_ngram"],
@@ -145,7 +164,7 @@ class GeneratingAgent(PretrainedAgent, TorchGeneratorAgent):
         )
 
     def snapshot(self) -> Weights:
-        return snapshot(self.generator.model, self.header)
+        return snapshot(self.generator.model, self.header) if self.trains else standalone(self.start)
 
     def settings(self) -> dict[str, Any]:
         return asdict(self.formatter.layout)
@@ -172,12 +191,22 @@ class GeneratingAgent(PretrainedAgent, TorchGeneratorAgent):
         lengths = [len(example.target) for example in examples]
         learned = [len(example.target) * bool(example.positives) for example in examples]
         record("loss", AverageMetric, sums.loss, lengths)
-        record("ppl", PPLMetric, sums.reply_nll, learned)
+        record("ppl", Perplexity, sums.reply_nll, learned)
         record("token_acc", AverageMetric, sums.reply_correct, learned)
         record(
-            "pos_ppl", PPLMetric, sums.positive_nll, [len(e.question) * bool(e.positives) for e in examples]
+            "pos_ppl", Perplexity, sums.positive_nll, [len(e.question) * bool(e.positives) for e in examples]
         )
         record(
-            "neg_ppl", PPLMetric, sums.negative_nll, [len(e.question) * bool(e.negatives) for e in examples]
+            "neg_ppl", Perplexity, sums.negative_nll, [len(e.question) * bool(e.negatives) for e in examples]
         )
         return loss
+
+
+def _set_dropout(model: Any, rate: float) -> None:
+    if not 0 <= rate < 1:
+        raise NrqError(f"--dropout must be at least 0 and under 1, not {rate}")
+    # The fused encoder-decoders read the configuration; causal models run their own modules.
+    model.config.dropout = model.config.dropout_rate = rate
+    for module in model.modules():
+        if isinstance(module, torch.nn.Dropout):
+            module.p = rate

@@ -9,18 +9,22 @@ import torch
 from parlai.core.build_data import modelzoo_path
 from parlai.core.opt import Opt
 
-from parlai_nrq.errors import InputError
+from parlai_nrq.errors import InputError, NrqError
 from parlai_nrq.redundancy.embedder import Embedder
 from parlai_nrq.redundancy.facts import FactExtractor
 from parlai_nrq.redundancy.guard import Guard
-from parlai_nrq.zoo import is_shipped
+from parlai_nrq.zoo import is_shipped, names
 
 NONE = "none"
 
 
 def resolve(model: str, datapath: str | None) -> str:
     """A shipped model's name as it is; otherwise a file that exists, fetched from ParlAI's zoo if need be."""
-    if model == NONE or is_shipped(model):
+    if model == NONE:
+        return model
+    if is_shipped(model):
+        if model.removeprefix("zoo:nrq/").removesuffix("/model") not in names():
+            raise NrqError(f"there is no {model}; the zoo has {', '.join(names())}")
         return model
     path = modelzoo_path(datapath, model)
     if not Path(path).is_file():
@@ -53,8 +57,13 @@ class Helpers:
     def __init__(self, opt: Opt, device: torch.device) -> None:
         self._device, self._threshold = device, opt.get("guard_threshold")
         self._models = {
-            name: resolve(opt[name], opt["datapath"]) for name in ("guard_model", "fact_extractor", "judge")
+            name: resolve(opt[name], opt.get("datapath"))
+            for name in ("guard_model", "fact_extractor", "judge")
         }
+        if self._models["guard_model"] == NONE:
+            raise NrqError("--guard-model names a classifier; to do without one, give --guard false")
+        if self._threshold is not None and not 0 < self._threshold < 1:
+            raise NrqError(f"--guard-threshold must lie between 0 and 1, not {self._threshold}")
 
     @cached_property
     def extractor(self) -> FactExtractor | None:

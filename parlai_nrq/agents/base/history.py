@@ -1,5 +1,7 @@
 """A Conversation, behind the interface of ParlAI's History."""
 
+from collections.abc import Callable
+
 from parlai.core.message import Message
 
 from parlai_nrq.redundancy.conversation import Conversation
@@ -13,12 +15,17 @@ def label_of(observation: Message) -> str | None:
 
 class ConversationHistory:
     def __init__(self) -> None:
-        self.lasting_memory: Memory | None = None
-        """A memory that outlives each chat."""
         self.conversation = Conversation()
+        self._save: Callable[[Conversation], None] | None = None
+
+    def keep_in(self, memory: Memory, save: Callable[[Conversation], None]) -> None:
+        """Let every chat from now on share `memory`. `save` moves a chat's last turns into it."""
+        self.conversation, self._save = Conversation(memory), save
 
     def reset(self) -> None:
-        self.conversation = Conversation(self.lasting_memory)
+        if self._save:
+            self._save(self.conversation)
+        self.conversation = Conversation(self.conversation.memory if self._save else None)
 
     def update_history(self, observation: Message, temp_history: str | None = None) -> None:
         conversation = self.conversation

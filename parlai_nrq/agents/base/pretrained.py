@@ -1,6 +1,7 @@
-"""A ParlAI agent around a pretrained model: where its weights come from, how they train, how they are saved."""
+"""A ParlAI agent around a pretrained model: where its weights come from, and how they train and save."""
 
 from abc import abstractmethod
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -17,12 +18,12 @@ from parlai.utils import logging
 from parlai.utils.distributed import is_distributed
 
 from parlai_nrq import zoo
+from parlai_nrq.agents.base.options import completed, lasting_options, says_when_to_stop
 from parlai_nrq.checkpoints import read_checkpoint
 from parlai_nrq.errors import InputError, NrqError
 from parlai_nrq.weights import Weights
 
 _LORA_RATE, _FULL_RATE = 5e-4, 5e-5
-_STOPPING_FLAGS = ("max_train_steps", "max_train_time", "num_epochs")
 
 
 class PretrainedAgent(TorchAgent):
@@ -30,6 +31,9 @@ class PretrainedAgent(TorchAgent):
     stands between the two in `nrq_bb2`, never runs."""
 
     builds_dictionary = False
+    default_batch_size = 8
+    has_idle_weights = False
+    """Some weights get no gradient, which DistributedDataParallel must be told."""
     kind: str
     default_start: str
     """The zoo model or backbone that training starts from when none is named."""
@@ -41,31 +45,37 @@ class PretrainedAgent(TorchAgent):
         group.add_argument(
             "--lora-rank",
             type=int,
-            help="Train a LoRA adapter of this rank, or at 0 all weights. Default: as the starting model did.",
+            help="Train a LoRA adapter of this rank, or at 0 all weights. Default: the starting model's.",
         )
         parser.set_defaults(
             optimizer="adamw",
             learningrate=None,
             lr_scheduler="none",
             gradient_clip=1.0,
-            batchsize=8,
+            truncate=128,
             validation_metric="loss",
             validation_share_agent=True,
         )
-        if all(((partial_opt or {}).get(flag) or -1) <= 0 for flag in _STOPPING_FLAGS):
+        if not (partial_opt or {}).get("interactive_mode"):
+            parser.set_defaults(batchsize=cls.default_batch_size)
+        if not says_when_to_stop(partial_opt):
             parser.set_defaults(num_epochs=1)
 
     @classmethod
     def upgrade_opt(cls, opt_from_disk: Opt) -> Opt:
-        return opt_from_disk
+        return lasting_options(opt_from_disk)
 
     def __init__(self, opt: Opt, shared: dict[str, Any] | None = None) -> None:
-        # ParlAI's fp16 halves the weights, which T5 does not survive. A GPU computes in bf16 instead.
-        TorchAgent.__init__(self, opt if shared else Opt(opt, fp16=False, force_fp16_tokens=False), shared)
+        if not shared:
+            # ParlAI's fp16 halves the weights, which T5 does not survive. A GPU computes in bf16 instead.
+            opt = Opt(completed(type(self), opt), fp16=False, force_fp16_tokens=False)
+        TorchAgent.__init__(self, opt, shared)
         if shared:
-            vars(self).update(shared["parts"])
+            self.__dict__.update(shared["parts"])
         else:
             before = set(vars(self))
+            self.device = torch.device("cuda", max(opt["gpu"], 0)) if self.use_cuda else torch.device("cpu")
+            self.trains = self._should_initialize_optimizer()
             self._set_up()
             self._parts = {name: part for name, part in vars(self).items() if name not in before}
         self.reset()
@@ -73,42 +83,48 @@ class PretrainedAgent(TorchAgent):
     def _set_up(self) -> None:
         """Build all that the agent shares with its clones."""
         opt = self.opt
-        self.device = torch.device("cuda", max(opt["gpu"], 0)) if self.use_cuda else torch.device("cpu")
-        self.trains = self._should_initialize_optimizer()
         self.start, states = self._starting_weights()
         self.lora_rank = self.start.lora_rank if opt.get("lora_rank") is None else opt["lora_rank"]
         self.criterion = None
         self.model = self.build_model()
         if not self.trains:
             return
-        if opt.get("learningrate") is None:
-            opt["learningrate"] = _LORA_RATE if self.lora_rank else _FULL_RATE
+        self.model.train()
         trained = [weight for weight in self.model.parameters() if weight.requires_grad]
         how = f"LoRA of rank {self.lora_rank}" if self.lora_rank else "all weights"
         logging.info(f"model: {self.origin}; {how}, {sum(map(torch.numel, trained)):,} parameters to train")
-        if self.lora_rank != self.start.lora_rank:
-            states = {}
-        was_reset = self.init_optim(trained, states.get("optimizer"), states.get("optimizer_type"))
-        self.build_lr_scheduler(states, hard_reset=not states or bool(was_reset))
-        self._number_training_updates = states.get("number_training_updates", 0)
+        self._build_optimizer(trained, states)
         if is_distributed():
             devices = [self.device.index] if self.use_cuda else None
             self.model = torch.nn.parallel.DistributedDataParallel(
-                self.model, devices, broadcast_buffers=False
+                self.model, device_ids=devices, find_unused_parameters=self.has_idle_weights
             )
+
+    def _build_optimizer(self, trained: list[torch.nn.Parameter], states: dict[str, Any]) -> None:
+        opt, typed = self.opt, self.opt["learningrate"]
+        self._rate = (_LORA_RATE if self.lora_rank else _FULL_RATE) if typed is None else typed
+        # A saved optimiser would bring its own rate back, whatever the flag says.
+        if self.lora_rank != self.start.lora_rank or states.get("learningrate", self._rate) != self._rate:
+            states = {}
+        opt["learningrate"] = self._rate
+        was_reset = self.init_optim(trained, states.get("optimizer"), states.get("optimizer_type"))
+        self.build_lr_scheduler(states, hard_reset=not states or bool(was_reset))
+        opt["learningrate"] = typed  # saved as typed, so that another rank gets its own default
+        self._number_training_updates = states.get("number_training_updates", 0)
 
     def _starting_weights(self) -> tuple[Weights, dict[str, Any]]:
         """The weights to open, and the optimiser's state if this resumes a run."""
         opt = self.opt
         model_file, init_model = opt.get("model_file"), opt.get("init_model")
-        if model_file and init_model == f"{model_file}.checkpoint" and Path(init_model).exists():
+        # Training's final report is on the best model, which the host marks by turning this flag off.
+        if init_model == f"{model_file}.checkpoint" and opt.get("load_from_checkpoint", True):
             return self._read(init_model)
         if model_file and Path(model_file).exists():
             return self._read(model_file)
         if init_model and opt.get("backbone"):
             raise NrqError("--backbone and --init-model both name a model to start from; give one")
         if init_model:
-            return self._read(modelzoo_path(opt["datapath"], init_model))[0], {}
+            return self._read(modelzoo_path(opt.get("datapath"), init_model))[0], {}
         if model_file and not self.trains:
             raise InputError(model_file, None, "no such model file")
         self.origin = opt.get("backbone") or self.default_start
@@ -133,15 +149,16 @@ class PretrainedAgent(TorchAgent):
 
     @abstractmethod
     def snapshot(self) -> Weights:
-        """The weights as training has left them."""
+        """The weights as they stand, in a form that opens without any local file."""
 
     @abstractmethod
     def settings(self) -> dict[str, Any]:
         """What must travel with the weights."""
 
     def state_dict(self) -> dict[str, Any]:
-        weights = replace(self.snapshot() if self.trains else self.start, settings=self.settings())
-        return (TorchAgent.state_dict(self) if self.trains else {}) | weights.to_checkpoint()
+        weights = replace(self.snapshot(), settings=self.settings())
+        training = TorchAgent.state_dict(self) | {"learningrate": self._rate} if self.trains else {}
+        return training | weights.to_checkpoint()
 
     def build_dictionary(self) -> DictionaryAgent:
         # ParlAI needs one, but the backbone's own tokenizer does the work.
@@ -153,8 +170,15 @@ class PretrainedAgent(TorchAgent):
     def observe(self, observation: Message | dict[str, Any]) -> Message:
         return TorchAgent.observe(self, observation)
 
+    def attach(self, obs: Message, item: Any, text: Sequence[Any], label: Sequence[Any] = ()) -> Message:
+        """Leave `item` for `batchify`. Dynamic batching goes by the lengths of `text` and `label`."""
+        obs.force_set("input", item)
+        obs.force_set("text_vec", text[: self.text_truncate])
+        obs.force_set("labels_vec" if "labels" in obs else "eval_labels_vec", label[: self.label_truncate])
+        return obs
+
     def batchify(self, obs_batch: list[Message], sort: bool = False) -> Batch:
-        """Gather what `vectorize` left under "input"."""
+        """Gather what `attach` left."""
         rows = [row for row, obs in enumerate(obs_batch) if obs is not None and obs.get("input") is not None]
         return Batch(
             batchsize=len(rows),

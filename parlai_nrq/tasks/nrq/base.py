@@ -1,8 +1,11 @@
 """What the NRQ teachers share: a list of one-turn episodes, read once."""
 
+import json
 import random
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from itertools import count
+from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 from parlai.core.message import Message
@@ -40,17 +43,21 @@ class ListTeacher(FixedDialogTeacher, ABC, Generic[Item]):
         # Two mixes of one teacher need two names in the report.
         self.id = opt["task"] if "=" in opt.get("task", "") and "," not in opt["task"] else self.name
         self.split = DatatypeHelper.fold(self.datatype)
-        self.in_training_run = "validation_metric" in opt
+        self.in_training_run = "validation_patience" in opt  # a flag that only training commands have
         if shared:
             self.items: Sequence[Item] = shared["items"]
-            self._order: list[int] = shared["order"]
+            self._order: Iterator[int] = shared["order"]
         else:
             items, source = self.load()
             if not items and (self.training or not self.in_training_run):
                 raise NrqError(f"{source} holds nothing for -t {self.name} -dt {self.split}")
             logging.info(f"{self.name} {self.split}: {len(items):,} examples from {source}")
-            self.items = items if self.training else items[get_rank() :: num_workers()]
-            self._order = []
+            self.items = items
+            self._order = _shuffled(len(items), self._shuffle_seed(), self._served_before())
+        # Shuffled, every process draws from all the items. In order, each has its own share.
+        self._mine = (
+            range(len(self.items)) if self.random else range(get_rank(), len(self.items), num_workers())
+        )
         self.reset()
 
     @abstractmethod
@@ -72,18 +79,35 @@ class ListTeacher(FixedDialogTeacher, ABC, Generic[Item]):
         if not self.random:
             return super().next_episode_idx(num_eps, loop)
         # ParlAI draws with replacement, which misses a third of the data in each epoch.
-        if not self._order:
-            self._order += random.sample(range(len(self.items)), len(self.items))
-        return self._order.pop()
+        return next(self._order)
+
+    def _shuffle_seed(self) -> str:
+        seed = random.getrandbits(64) if self.opt.get("seed") is None else self.opt["seed"]
+        return f"{seed} {self.id} {get_rank()} {self.opt.get('background_index')}"
+
+    def _served_before(self) -> int:
+        """Where a resumed run takes up the order. A task in a mix was served less, and merely skips ahead."""
+        model_file = self.opt.get("model_file")
+        checkpoint = f"{model_file}.checkpoint"
+        stats = Path(f"{checkpoint if self.opt.get('init_model') == checkpoint else model_file}.trainstats")
+        if not (self.random and self.in_training_run and model_file and stats.exists()):
+            return 0
+        return int(json.loads(stats.read_bytes()).get("parleys", 0) * self.opt["batchsize"])
 
     def get(self, episode_idx: int, entry_idx: int = 0) -> Message:
-        return Message(self.message(episode_idx), episode_done=True)
+        return Message(self.message(self._mine[episode_idx]), episode_done=True)
 
     def num_examples(self) -> int:
-        return len(self.items)
+        return len(self._mine)
 
     def num_episodes(self) -> int:
-        return len(self.items)
+        return len(self._mine)
 
     def share(self) -> dict[str, Any]:
         return super().share() | {"items": self.items, "order": self._order}
+
+
+def _shuffled(size: int, seed: str, start: int) -> Iterator[int]:
+    """Endless epochs, each in an order of its own, less the first `start` draws."""
+    for epoch in count(start // size):
+        yield from random.Random(f"{seed} {epoch}").sample(range(size), size)[max(0, start - epoch * size) :]

@@ -21,7 +21,10 @@ class _LogTeacher(ListTeacher[Item]):
     def add_cmdline_args(cls, parser: ParlaiParser, partial_opt: Opt | None = None) -> ParlaiParser:
         super().add_cmdline_args(parser, partial_opt)
         group = parser.add_argument_group("NRQ data")
-        group.add_argument("--nrq-chats", nargs="+", metavar="FILE", help="Chat logs, or folders of them.")
+        # Not None, on which ParlAI fails where an --init-model's .opt holds a list.
+        group.add_argument(
+            "--nrq-chats", nargs="+", default=(), metavar="FILE", help="Chat logs, or folders of them."
+        )
         return parser
 
     def chats(self) -> tuple[Sequence[Chat], str]:

@@ -3,6 +3,7 @@
 import shutil
 import tempfile
 import zipfile
+import zlib
 from pathlib import Path
 
 from filelock import FileLock
@@ -24,7 +25,7 @@ def download_release(datapath: str, archive: str, member: str) -> Path:
                 download(RELEASE_URL + archive, packed, "Unpack a copy of it and name its folder instead.")
                 try:
                     shutil.unpack_archive(packed, unpacked)
-                except (shutil.ReadError, zipfile.BadZipFile) as error:
+                except (shutil.ReadError, zipfile.BadZipFile, zlib.error) as error:
                     raise NrqError(f"{RELEASE_URL}{archive} is not a whole zip file") from error
                 if (found := next(unpacked.rglob(member), None)) is None:
                     raise NrqError(f"{RELEASE_URL}{archive} holds no {member}")
