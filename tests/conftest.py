@@ -8,6 +8,8 @@ import parlai_nrq.host
 
 parlai_nrq.host.install()
 
+pytest_plugins = ["nrq_fixtures"]
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
 settings.load_profile("seeded")
 
