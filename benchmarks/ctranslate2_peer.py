@@ -20,7 +20,7 @@ SETTINGS = {
 
 
 def export(model: Any, folder: Path, positions: int) -> None:
-    """Token `n` is named `str(n)`. The encoder's positions repeat, so that one input can be a whole memory."""
+    """Token `n` is named `str(n)`. Positions repeat, so that one input can be a whole memory."""
     from ctranslate2 import specs
 
     config = model.config
@@ -32,7 +32,7 @@ def export(model: Any, folder: Path, positions: int) -> None:
             torch.cat([getattr(each, name) for each in sources]).detach() for name in ("weight", "bias")
         )
         vars(target).update(
-            dict(gamma=weight, beta=bias) if weight.ndim == 1 else dict(weight=weight, bias=bias)
+            {"gamma": weight, "beta": bias} if weight.ndim == 1 else {"weight": weight, "bias": bias}
         )
 
     for target, stack in ((spec.encoder, model.model.encoder), (spec.decoder, model.model.decoder)):
@@ -87,7 +87,7 @@ def time_settings(folder: Path, **job: Any) -> dict[str, dict[str, Any]]:
 def measure(
     folder: str, threads: int, passages: list[list[int]], reply: list[int], beams: int, steps: int
 ) -> dict[str, Any]:
-    """A step's time, and the log-probability of `reply` given one passage, to show that it is the same model."""
+    """A step's time, and the log-probability of `reply` given one passage, which identifies the model."""
     import ctranslate2
 
     translator = ctranslate2.Translator(folder, compute_type="float32", intra_threads=threads)

@@ -1,4 +1,4 @@
-"""One reply (beam 10, 24 tokens) over 9 and 30 passages of 128 tokens, with the same random weights for all."""
+"""One reply (beam 10, 24 tokens) over 9 and 30 passages of 128 tokens, all on the same random weights."""
 
 import argparse
 import random
@@ -29,21 +29,16 @@ OPTIONS = SearchOptions(
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--device", choices=["cpu", "cuda"], default="cpu", help="float32 on cpu, float16 on cuda"
-    )
-    parser.add_argument("--shape", choices=stock.SHAPES, default="medium")
+    stock.add_arguments(parser, default_shape="medium")
     parser.add_argument(
         "--float16-file",
         action="store_true",
-        help="round the weights to float16 first, as BlenderBot's files are; the CPU still computes in float32",
+        help="round the weights to float16, as in BlenderBot's files; a CPU still computes in float32",
     )
     parser.add_argument("--no-ctranslate2", action="store_true", help="it is always left out on cuda")
 
 
 def run(args: argparse.Namespace) -> dict[str, Any]:
-    if args.device == "cuda" and not torch.cuda.is_available():
-        raise NrqError("--device cuda needs a CUDA GPU.")
     device = torch.device(args.device)
     times: dict[str, float] = {}
     report: dict[str, Any] = {"shape": stock.SHAPES[args.shape], "seconds": times, "peak_gigabytes": {}}
@@ -89,23 +84,20 @@ def time_parlai(
     """Time stock Fusion-in-Decoder. Return its weights, its very inputs and its replies, for the others."""
     progress("Timing stock ParlAI")
     device, words, rng = torch.device(args.device), stock.invented_words(6000), random.Random(0)
-    torch.manual_seed(0)
-    with device:  # Drawing billions of random weights is slow on a CPU.
-        agent = stock.build_agent(
-            folder,
-            words,
-            stock.FID,
-            datatype="valid",
-            no_cuda=device.type == "cpu",
-            fp16=device.type == "cuda",
-            n_docs=MANY,
-            inference="beam",
-            beam_size=OPTIONS.beam_size,
-            beam_min_length=STEPS,
-            beam_block_ngram=OPTIONS.block_ngram,
-            beam_context_block_ngram=OPTIONS.context_block_ngram,
-            **stock.SHAPES[args.shape],
-        )
+    agent = stock.build_agent(
+        folder,
+        words,
+        stock.FID,
+        datatype="valid",
+        n_docs=MANY,
+        inference="beam",
+        beam_size=OPTIONS.beam_size,
+        beam_min_length=STEPS,
+        beam_block_ngram=OPTIONS.block_ngram,
+        beam_context_block_ngram=OPTIONS.context_block_ngram,
+        **stock.SHAPES[args.shape],
+        **stock.hardware(args),
+    )
     agent.model.eval()
     if args.float16_file:
         for weight in agent.model.parameters():

@@ -4,11 +4,12 @@ Only what ParlAI would fetch is stood in for. Its forward pass, training step an
 BlenderBot 2's three BERT encoders are tiny here, which can only flatter its times.
 """
 
+import argparse
 import json
 import random
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
 from string import ascii_lowercase
 from typing import Any
@@ -25,6 +26,7 @@ from parlai.core.params import ParlaiParser
 from tokenizers import ByteLevelBPETokenizer
 from transformers import BertConfig, BertTokenizer
 
+from parlai_nrq.errors import NrqError
 from parlai_nrq.generation.backbone import Backbone
 from parlai_nrq.generation.parlai_model import convert_parlai_model
 
@@ -32,42 +34,54 @@ BB2 = "projects.blenderbot2.agents.blenderbot2:BlenderBot2FidAgent"
 FID = "stock_fid"
 
 # The two released variants, less their sizes.
-LIKE_3B = dict(
-    generation_model="transformer/generator",
-    variant="prelayernorm",
-    activation="relu",
-    embeddings_scale=True,
-    learn_positional_embeddings=False,
-    dict_tokenizer="bytelevelbpe",
-    delimiter="  ",
-    history_add_global_end_token="end",
-)
-LIKE_400M = dict(
-    generation_model="bart",
-    variant="prelayernorm",
-    activation="gelu",
-    embeddings_scale=False,
-    learn_positional_embeddings=True,
-    dict_tokenizer="gpt2",
-)
+LIKE_3B = {
+    "generation_model": "transformer/generator",
+    "variant": "prelayernorm",
+    "activation": "relu",
+    "embeddings_scale": True,
+    "learn_positional_embeddings": False,
+    "dict_tokenizer": "bytelevelbpe",
+    "delimiter": "  ",
+    "history_add_global_end_token": "end",
+}
+LIKE_400M = {
+    "generation_model": "bart",
+    "variant": "prelayernorm",
+    "activation": "gelu",
+    "embeddings_scale": False,
+    "learn_positional_embeddings": True,
+    "dict_tokenizer": "gpt2",
+}
 
 
 def shape(width: int, encoder_layers: int, decoder_layers: int, heads: int) -> dict[str, int]:
-    return dict(
-        embedding_size=width,
-        ffn_size=4 * width,
-        n_encoder_layers=encoder_layers,
-        n_decoder_layers=decoder_layers,
-        n_heads=heads,
-    )
+    return {
+        "embedding_size": width,
+        "ffn_size": 4 * width,
+        "n_encoder_layers": encoder_layers,
+        "n_decoder_layers": decoder_layers,
+        "n_heads": heads,
+    }
 
 
 SHAPES = {
     "tiny": shape(32, 1, 2, 4),
-    "small": shape(320, 2, 12, 8),
+    "small": shape(320, 2, 12, 4),  # Heads as wide as the 3B model's.
     "medium": shape(1280, 2, 12, 32),
     "3b": shape(2560, 2, 24, 32),
 }
+
+
+def add_arguments(parser: argparse.ArgumentParser, default_shape: str) -> None:
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu", help="32 bits on cpu, 16 on cuda")
+    parser.add_argument("--shape", choices=SHAPES, default=default_shape)
+
+
+def hardware(args: argparse.Namespace) -> dict[str, Any]:
+    """ParlAI's options for the device that `add_arguments` asked for."""
+    if args.device == "cuda" and not torch.cuda.is_available():
+        raise NrqError("--device cuda needs a CUDA GPU.")
+    return {"no_cuda": args.device == "cpu", "fp16": args.device == "cuda"}
 
 
 @register_agent(FID)
@@ -102,6 +116,7 @@ def build_agent(folder: Path, texts: Sequence[str], model: str = BB2, **options:
     if model == BB2:
         settings.update(
             knowledge_access_method="memory_only",
+            memory_key="personas",
             rag_retriever_type="search_engine",  # As released. In this mode it is never asked.
             memory_writer_model_file=str(folder),
             query_generator_model_file="",
@@ -109,14 +124,25 @@ def build_agent(folder: Path, texts: Sequence[str], model: str = BB2, **options:
         )
     if "dict_file" not in options:
         settings.update(_learn_vocabulary(folder, texts))
-    with offline(texts):
-        return create_agent(ParlaiParser(True, True).parse_kwargs(**settings | options))
+    opt = ParlaiParser(True, True).parse_kwargs(**settings | options)
+    torch.manual_seed(0)
+    # Drawing billions of random weights is slow on a CPU.
+    with offline(texts), nullcontext() if opt["no_cuda"] else torch.device("cuda"):
+        return create_agent(opt)
 
 
 def save(agent: Any, model_file: Path) -> Path:
     """Write the agent's model file, with its .opt and .dict beside it, as `train_model` does."""
     agent.save(str(model_file))
     return model_file
+
+
+def fit_to_input(agent: Any, passages: int, passage_tokens: int, context_tokens: int) -> None:
+    """Stock BlenderBot 2 pads to --n-docs and --truncate. Set them to just what the next batch needs."""
+    model = agent.model
+    model.long_term_memory.n_docs = model.opt["n_docs"] = passages
+    model.expanded_input_truncate = passage_tokens
+    model.min_doc_token_length = max(passage_tokens - context_tokens, 0)
 
 
 def as_backbone(agent: Any, folder: Path) -> Backbone:
@@ -136,11 +162,13 @@ def invented_words(count: int) -> list[str]:
 
 @contextmanager
 def offline(texts: Iterable[str]) -> Iterator[None]:
-    """While stock agents are built or loaded, stand in for BERT, the search client, DPR's weights and BART's."""
+    """Stand in for BERT, the search client and DPR's and BART's weights, to build or load a stock agent."""
     words = sorted(
         {word for text in texts for word in re.findall(r"\w+|\S", f"{text} partner's your persona:".lower())}
     )
-    vocabulary = {word: n for n, word in enumerate(["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *words])}
+    # Stock ParlAI takes ids 1 and 2 for a memory's start and end. BERT leaves them unused.
+    specials = ["[PAD]", "[unused0]", "[unused1]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
+    vocabulary = {word: n for n, word in enumerate(specials + words)}
     config = BertConfig(
         vocab_size=len(vocabulary),
         hidden_size=16,

@@ -25,7 +25,7 @@ def seconds(work: Callable[[], Any], repeats: int = 5, budget: float = 8.0) -> f
 
 
 def read_bandwidth(device: torch.device, size: int = 2**30) -> float:
-    """Bytes a second at which `device` reads `size` bytes, by the faster of a sum and a matrix-vector product."""
+    """Bytes a second at which `device` reads `size` bytes, by a sum or a product, whichever is faster."""
     matrix = torch.ones(size // 4 // 4096, 4096, device=device)
     return size / min(seconds(work) for work in (matrix.sum, lambda: matrix @ matrix[0]))
 

@@ -33,7 +33,7 @@ class Blocker:
             self.tables.append(upload(table, device).view(len(requests), count, -1))
 
     def apply(self, logprobs: Tensor, written: Tensor) -> None:
-        """Change `logprobs` [requests, beams, vocabulary], given the tokens `written` [requests, beams, steps]."""
+        """Change `logprobs` [requests, beams, vocabulary], given `written` [requests, beams, steps]."""
         if 0 < self.block_ngram <= written.shape[2]:
             _ban(logprobs, written, written.unfold(2, self.block_ngram, 1))
         for table in self.tables:

@@ -85,6 +85,7 @@ class CausalDecoder:
     """
 
     hidden: Tensor
+    cache: Any = None
 
     def __init__(self, generator: CausalGenerator, prompts: Sequence[Prompt], width: int) -> None:
         self.generator, model = generator, generator.model
@@ -93,7 +94,6 @@ class CausalDecoder:
         ids = upload(padded([sum(prompt, ()) for prompt in prompts], -1, left=True), generator.device)
         visible = ids >= 0
         positions = (visible.cumsum(1) - 1).clamp(min=0)
-        self.cache: Any = None
         logits = self._run(lambda states: states[:, -1], ids.clamp(min=0), positions, visible.long())
 
         takes_any_mask = (

@@ -11,6 +11,7 @@ from parlai_nrq.generation.layout import ranges
 
 MAX_ROWS = 31  # One bit of an int32 each.
 MAX_TOKENS = 512  # A family's self-attention is quadratic in its tokens.
+MAX_GROWTH = 1.6  # A family's memory, over one row's.
 
 
 @dataclass
@@ -33,11 +34,12 @@ class Family:
         self.length += length
 
     def suits(self, entries: list[tuple[Passage, int]], length: int) -> bool:
-        """Whether there is room for a row, and a third of its memory is here already."""
+        """Whether there is room for a row, and it would not attend to much that is masked from it."""
         if len(self.rows) == MAX_ROWS or self.length + length > MAX_TOKENS:
             return False
-        shared = sum(len(entry[0]) for entry in entries if entry in self.readers)
-        return 3 * shared >= sum(len(passage) for passage, _ in entries)
+        own = sum(len(passage) for passage, _ in entries)
+        new = sum(len(entry[0]) for entry in entries if entry not in self.readers)
+        return self.memory_length + new <= MAX_GROWTH * own
 
 
 def find_families(rows: Sequence[Row], lengths: Sequence[int]) -> list[Family]:
@@ -69,9 +71,9 @@ def lay_out_memories(
     return tokens, readers.reshape(len(families), length)
 
 
-def lone_family(prompt: Prompt) -> Family:
+def lone_family(prompt: Prompt, row: int = 0, length: int = 0) -> Family:
     family = Family()
-    family.add(0, _entries(prompt), 0)
+    family.add(row, _entries(prompt), length)
     return family
 
 

@@ -15,8 +15,9 @@ import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
+from parlai_nrq.generation.absorption import absorbing_pays, attend_absorbed
 from parlai_nrq.generation.backbone import Backbone
-from parlai_nrq.generation.families import Family, find_families, lay_out_memories
+from parlai_nrq.generation.families import Family, find_families, lay_out_memories, lone_family
 from parlai_nrq.generation.generator import (
     Encoding,
     Generator,
@@ -36,9 +37,19 @@ from parlai_nrq.generation.layout import (
     round_up,
     upload,
 )
-from parlai_nrq.generation.network import Layer, Network, Stack, additive_mask, compute_dtype, view_network
+from parlai_nrq.generation.network import (
+    Layer,
+    Network,
+    Projection,
+    Stack,
+    additive_mask,
+    compute_dtype,
+    view_network,
+)
 from parlai_nrq.generation.passage_cache import PassageCache
 from parlai_nrq.generation.stepping import FusionDecoder, Workspace
+
+MemoryReader = Callable[[Projection, Tensor], Tensor]  # (a layer's key and value projection, its queries)
 
 
 @dataclass(frozen=True)
@@ -123,7 +134,11 @@ class FusionGenerator(Generator):
         inputs = [start + row.prefix for row in rows]
         lengths = [len(tokens) for tokens in inputs]
         check_length("reply", max(lengths), stack.position_limit)
-        families = find_families(rows, lengths)
+        absorbs = absorbing_pays(stack, rows, encoding.states)
+        if absorbs:
+            families = [lone_family(row.prompt, index, lengths[index]) for index, row in enumerate(rows)]
+        else:
+            families = find_families(rows, lengths)
         blocks = plan_blocks([family.length for family in families], device)
         row_starts, ranks = _place_rows(families, blocks, lengths)
         # Padding counts as the end of a family's first row, where no real token can see it.
@@ -151,12 +166,11 @@ class FusionGenerator(Generator):
             memory_tokens.append(tokens)
         gather = upload(np.concatenate(memory_tokens), device)
         states = encoding.states.to(compute_dtype(encoding.states))
+        read_memory = (_absorbing_reader if absorbs else _projecting_reader)(stack, cross, states, gather)
 
         def run_layer(layer: Layer, x: Tensor) -> Tensor:
             assert layer.memory
-            key, value = (projected.index_select(0, gather) for projected in layer.memory(states))
-            attend_memory = partial(_attend, stack, cross, key=key, value=value)
-            return stack.run_layer(layer, x, partial(_attend, stack, own), attend_memory)
+            return stack.run_layer(layer, x, partial(_attend, stack, own), partial(read_memory, layer.memory))
 
         x = self._run_layers(stack, x, run_layer)
         kept = np.repeat(row_starts, [len(row.kept) for row in rows]) + joined(row.kept for row in rows)
@@ -206,6 +220,19 @@ def _attend(stack: Stack, attentions: list[Attention], query: Tensor, key: Tenso
         )
     ]
     return torch.cat(mixed) if len(mixed) > 1 else mixed[0]
+
+
+def _projecting_reader(stack: Stack, cross: list[Attention], states: Tensor, gather: Tensor) -> MemoryReader:
+    def read(projection: Projection, query: Tensor) -> Tensor:
+        return _attend(stack, cross, query, *(part.index_select(0, gather) for part in projection(states)))
+
+    return read
+
+
+def _absorbing_reader(stack: Stack, cross: list[Attention], states: Tensor, gather: Tensor) -> MemoryReader:
+    blocks = _split(states.index_select(0, gather), [part.sequences * part.keys for part in cross])
+    memories = [block.unflatten(0, (-1, part.keys)) for block, part in zip(blocks, cross, strict=True)]
+    return partial(attend_absorbed, stack, memories, [part.mask for part in cross if part.mask is not None])
 
 
 def _split(flat: Tensor, sizes: list[int]) -> Sequence[Tensor]:

@@ -50,6 +50,23 @@ class Linears:
         x = x.to(compute_dtype(x))  # Autocast would make, and keep, one copy for each layer.
         return [self._apply(module, x) for module in self.modules]
 
+    @property
+    def drops_inputs(self) -> bool:
+        """Whether LoRA's dropout is at work, so that no one matrix does what a layer does."""
+        dropouts = [module.lora_dropout[ADAPTER] for module in self.modules if has_adapter(module)]
+        return any(isinstance(dropout, nn.Dropout) and dropout.training for dropout in dropouts)
+
+    def merged_weights(self) -> list[tuple[Tensor, Tensor | None]]:
+        """Each layer's weight, with its adapter added, and its bias."""
+        merged = []
+        for module in self.modules:
+            weight = module.weight
+            if has_adapter(module):
+                update = module.lora_B[ADAPTER].weight @ module.lora_A[ADAPTER].weight
+                weight = weight.add(update.to(weight.dtype), alpha=module.scaling[ADAPTER])
+            merged.append((weight, module.bias))
+        return merged
+
     @staticmethod
     def _apply(module: Any, x: Tensor) -> Tensor:
         if not has_adapter(module):
@@ -162,7 +179,7 @@ def _dropout(x: Tensor, rate: float) -> Tensor:
 
 def _activation(name: str, module: Transform) -> Transform:
     # transformers spells gelu_new out as eight operations.
-    fused: dict[str, Transform] = {"gelu_new": partial(F.gelu, approximate="tanh"), "relu": torch.relu}
+    fused: dict[str, Transform] = {"gelu_new": partial(F.gelu, approximate="tanh"), "relu": torch.relu_}
     return fused.get(name, module)
 
 

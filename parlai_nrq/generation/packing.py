@@ -20,6 +20,7 @@ class PackedLinear(nn.Module):
     def __init__(self, multiply: Multiply) -> None:
         super().__init__()
         self.forward = multiply
+        self.weight = torch.empty(0)  # Some models look up its type.
 
 
 def has_fbgemm() -> bool:

@@ -1,4 +1,4 @@
-"""A chat's passages of facts hardly change from turn to turn, so a frozen encoder need not read them again."""
+"""A chat's passages of facts hardly change from turn to turn, so a frozen encoder reads them once."""
 
 from collections.abc import Callable
 from threading import Lock

@@ -147,12 +147,10 @@ class Outcome:
 
     def end(self, row: int, written: list[int], score: float) -> None:
         """Note that a row wrote the end token, the last of `written`."""
-        if self.options.method == "beam":
-            counts = score > BANNED / 2
-        else:
-            counts = row not in self.ended_rows  # A sample that has ended runs on beside the others.
+        # A beam's row is taken over by another hypothesis. A sample's row runs on beside the others.
+        is_new = score > BANNED / 2 if self.options.method == "beam" else row not in self.ended_rows
         self.ended_rows.add(row)
-        if counts:
+        if is_new:
             self._add(written, score)
 
     def cut_short(self, written: list[list[int]], scores: list[float]) -> None:

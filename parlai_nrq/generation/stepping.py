@@ -38,7 +38,7 @@ class Shape(NamedTuple):
 
 
 class Workspace:
-    """The buffers that a step reads and writes. They outlive a search, and so do the graphs captured on them."""
+    """A step's buffers. They outlive a search, and so do the graphs captured on them."""
 
     def __init__(self) -> None:
         self.capacity = Shape(0, 0, 0)

@@ -14,28 +14,56 @@ SENTENCES = [
     "Yes. What do you do for a living? I teach. How is your dog? She is well!",
     "Yes. Where do you live? Yes. Why not? I like to cook, and I have two cats.",
 ]
-IDS = dict(pad_token_id=0, bos_token_id=1, eos_token_id=2)
-BART = dict(
-    d_model=32, encoder_layers=2, decoder_layers=2, encoder_attention_heads=4, decoder_attention_heads=4,
-    encoder_ffn_dim=48, decoder_ffn_dim=48, max_position_embeddings=64, dropout=0.0, init_std=0.2,
-)  # fmt: skip
-T5 = dict(d_model=32, d_kv=8, d_ff=48, num_layers=2, num_heads=3, dropout_rate=0.0, decoder_start_token_id=0)
-LLAMA = dict(
-    hidden_size=32, intermediate_size=48, num_hidden_layers=2, num_attention_heads=4, num_key_value_heads=2,
-    max_position_embeddings=512, initializer_range=0.2,
-)  # fmt: skip
+IDS = {"pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2}
+BART = {
+    "d_model": 32,
+    "encoder_layers": 2,
+    "decoder_layers": 2,
+    "encoder_attention_heads": 4,
+    "decoder_attention_heads": 4,
+    "encoder_ffn_dim": 48,
+    "decoder_ffn_dim": 48,
+    "max_position_embeddings": 64,
+    "dropout": 0.0,
+    "init_std": 0.2,
+}
+T5 = {
+    "d_model": 32,
+    "d_kv": 8,
+    "d_ff": 48,
+    "num_layers": 2,
+    "num_heads": 3,
+    "dropout_rate": 0.0,
+    "decoder_start_token_id": 0,
+}
+LLAMA = {
+    "hidden_size": 32,
+    "intermediate_size": 48,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "max_position_embeddings": 512,
+    "initializer_range": 0.2,
+}
 MODELS = {
     "t5": ("t5", T5),
-    "flan": ("t5", T5 | dict(feed_forward_proj="gated-gelu", tie_word_embeddings=False)),
-    "bart": ("bart", BART | dict(decoder_start_token_id=2)),
-    "blenderbot": ("blenderbot", BART | dict(scale_embedding=True, decoder_start_token_id=1)),
+    "flan": ("t5", T5 | {"feed_forward_proj": "gated-gelu", "tie_word_embeddings": False}),
+    "bart": ("bart", BART | {"decoder_start_token_id": 2}),
+    "blenderbot": ("blenderbot", BART | {"scale_embedding": True, "decoder_start_token_id": 1}),
     "llama": ("llama", LLAMA),
-    "windowed": ("mistral", LLAMA | dict(sliding_window=12)),
+    "mamba": ("mamba", {"hidden_size": 32, "num_hidden_layers": 2}),
+    "windowed": ("mistral", LLAMA | {"sliding_window": 12}),
     "gpt2": (
         "gpt2",
-        dict(
-            n_embd=32, n_layer=2, n_head=4, initializer_range=0.2, resid_pdrop=0, embd_pdrop=0, attn_pdrop=0
-        ),
+        {
+            "n_embd": 32,
+            "n_layer": 2,
+            "n_head": 4,
+            "initializer_range": 0.2,
+            "resid_pdrop": 0,
+            "embd_pdrop": 0,
+            "attn_pdrop": 0,
+        },
     ),
 }
 

@@ -21,3 +21,16 @@ def test_an_unknown_benchmark_lists_the_known_ones(capsys):
     with pytest.raises(SystemExit):
         run.main(["timing"])
     assert "decode" in capsys.readouterr().err
+
+
+def test_train_gives_both_agents_the_same_amount_to_read(tmp_path, monkeypatch):
+    monkeypatch.delenv("NRQ_TEST_DATA", raising=False)
+    report = ratios_of(tmp_path, "train", "--shape", "tiny", "--batch", "1")
+    assert {"mle", "unlikelihood", "unlikelihood_aug"} <= set(report["ratios"])
+    for tokens in report["tokens"].values():
+        assert tokens["parlai"] == pytest.approx(tokens["ours"], rel=0.2)
+
+
+def test_selfchat_runs_both_scripts(tmp_path):
+    report = ratios_of(tmp_path, "selfchat", "--shape", "tiny", "--chats", "2")
+    assert set(report["ratios"]) == {"parlai", "parlai_packed"}

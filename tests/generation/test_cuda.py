@@ -82,8 +82,8 @@ def shaped_like_3b(tiny_tokenizer):
         pytest.skip("needs a 16 GB GPU")
     sides = {
         f"{side}_{name}": value
-        for side, layers in dict(encoder=2, decoder=24).items()
-        for name, value in dict(layers=layers, attention_heads=32, ffn_dim=10240).items()
+        for side, layers in {"encoder": 2, "decoder": 24}.items()
+        for name, value in {"layers": layers, "attention_heads": 32, "ffn_dim": 10240}.items()
     }
     config = transformers.BlenderbotConfig(
         vocab_size=8008, d_model=2560, max_position_embeddings=128, **sides

@@ -1,3 +1,5 @@
+from itertools import product
+
 import pytest
 import torch
 from torch.nn import functional as F
@@ -6,7 +8,11 @@ from parlai_nrq.errors import NrqError
 from parlai_nrq.generation import fusion, layout
 from parlai_nrq.generation.lora import merge_lora
 
-EVERY_MODEL = ["t5", "flan", "bart", "blenderbot", "llama", "windowed", "gpt2"]
+ENCODER_DECODERS, CAUSAL = ["t5", "flan", "bart", "blenderbot"], ["llama", "windowed", "gpt2"]
+
+
+def absorb(monkeypatch, absorbing):
+    monkeypatch.setattr(fusion, "absorbing_pays", lambda *_: absorbing)
 
 
 def gradients(generator, loss):
@@ -14,8 +20,13 @@ def gradients(generator, loss):
     return torch.autograd.grad(loss, trainable)
 
 
-@pytest.mark.parametrize("name", EVERY_MODEL)
-@pytest.mark.parametrize("mode", ["full", "lora", "lora with checkpoints", "cuda layout"])
+@pytest.mark.parametrize(
+    ("name", "mode"),
+    [
+        *product(ENCODER_DECODERS + CAUSAL, ["full", "lora", "lora with checkpoints"]),
+        *product(ENCODER_DECODERS, ["cuda layout", "absorbing", "absorbing lora with checkpoints"]),
+    ],
+)
 def test_shared_work_gives_the_loss_and_gradients_of_separate_passes(
     tiny, batch, reference, monkeypatch, name, mode
 ):
@@ -28,6 +39,7 @@ def test_shared_work_gives_the_loss_and_gradients_of_separate_passes(
     logits, hidden, tokens, rows = map(torch.cat, zip(*expected, strict=True))
 
     generator.checkpoint_activations = "checkpoints" in mode
+    absorb(monkeypatch, "absorbing" in mode)
     if mode == "cuda layout":
         for module in (fusion, layout):
             monkeypatch.setattr(module, "alignment", lambda device: 8)
@@ -51,10 +63,13 @@ def test_rows_with_0_1_and_40_facts_get_their_solo_results(tiny, tokens, name):
     torch.testing.assert_close(generator(prompts, targets).logits, torch.cat(solo), atol=1e-4, rtol=1e-4)
 
 
-def test_a_shared_passage_is_projected_once_and_nothing_runs_past_the_last_kept_token(tiny, tokens):
+def test_a_shared_passage_is_projected_once_and_nothing_runs_past_the_last_kept_token(
+    tiny, tokens, monkeypatch
+):
+    absorb(monkeypatch, False)
     generator = tiny("blenderbot")
     layer, seen = generator.model.model.decoder.layers[0], {}
-    for name, module in dict(memory=layer.encoder_attn.k_proj, reply=layer.fc1).items():
+    for name, module in {"memory": layer.encoder_attn.k_proj, "reply": layer.fc1}.items():
         module.register_forward_hook(lambda _, x, y, name=name: seen.update({name: len(y)}))
     context, target = tokens(30), tokens(20)
     keep = [position in (2, 3) for position in range(20)]
@@ -63,7 +78,7 @@ def test_a_shared_passage_is_projected_once_and_nothing_runs_past_the_last_kept_
 
 
 def test_more_variants_than_one_family_holds(tiny, tokens):
-    generator, context, target = tiny("flan"), tokens(20), tokens(3)
+    generator, context, target = tiny("flan"), tokens(300), tokens(3)
     prompts = [(context, tokens(4)) for _ in range(40)]
     solo = torch.cat([generator([prompt], [target]).logits for prompt in prompts])
     torch.testing.assert_close(generator(prompts, [target] * 40).logits, solo, atol=1e-4, rtol=1e-4)
@@ -79,7 +94,9 @@ def test_a_batch_with_nothing_kept_still_reaches_every_weight(tiny, tokens, name
 
 @pytest.mark.parametrize("name", ["flan", "bart", "blenderbot", "llama"])
 @pytest.mark.parametrize("weights", [torch.float32, torch.bfloat16])
-def test_autocast_is_close_to_full_precision(tiny, batch, name, weights):
+@pytest.mark.parametrize("absorbing", [False, True])
+def test_autocast_is_close_to_full_precision(tiny, batch, monkeypatch, name, weights, absorbing):
+    absorb(monkeypatch, absorbing)
     generator = tiny(name, lora=True, dtype=weights).train()
     generator.checkpoint_activations = True
     with torch.autocast("cpu", torch.bfloat16):
@@ -133,3 +150,22 @@ def test_a_training_step_reads_no_value_back_from_its_device(tiny, batch, monkey
     generator = tiny(name, lora=True).train().to("meta")  # A meta tensor has no values to read.
     scored = generator(*batch)
     assert all(gradient.is_meta for gradient in gradients(generator, scored.logits.sum()))
+
+
+@pytest.mark.parametrize(("reply_length", "projects"), [(3, False), (40, True)])
+def test_only_a_long_reply_has_its_memory_projected(tiny, tokens, reply_length, projects):
+    generator, calls = tiny("bart"), []
+    generator.model.model.decoder.layers[0].encoder_attn.k_proj.register_forward_hook(
+        lambda *_: calls.append(1)
+    )
+    generator([(tokens(60), tokens(60))], [tokens(reply_length)])
+    assert bool(calls) == projects
+
+
+def test_absorbing_drops_the_whole_value_with_an_attention_weight(tiny, batch, monkeypatch):
+    generator, logits = tiny("bart").train(), []
+    generator.model.config.attention_dropout = 1.0
+    for absorbing in (False, True):
+        absorb(monkeypatch, absorbing)
+        logits.append(generator(*batch).logits)
+    torch.testing.assert_close(*logits)

@@ -5,9 +5,9 @@ import shutil
 from pathlib import Path
 
 import pytest
+import stock
 import torch
 
-import stock
 from parlai_nrq.errors import NrqError
 from parlai_nrq.generation.backbone import load_backbone
 from parlai_nrq.generation.generator import build_generator
@@ -23,15 +23,14 @@ TEXTS = [
 ]
 VARIANTS = {
     "3B": {},
-    "400M": dict(generation_model="bart"),
-    "400M with BART's norms": dict(generation_model="bart", variant="bart"),
-    "transformer/generator": dict(model="transformer/generator"),
-    "bart": dict(model="bart", variant="bart"),
+    "400M": {"generation_model": "bart"},
+    "400M with BART's norms": {"generation_model": "bart", "variant": "bart"},
+    "transformer/generator": {"model": "transformer/generator"},
+    "bart": {"model": "bart", "variant": "bart"},
 }
 
 
 def saved_agent(folder, **options):
-    torch.manual_seed(0)
     agent = stock.build_agent(folder, TEXTS, **options)
     with torch.no_grad():
         for name, weight in agent.model.named_parameters():
@@ -61,6 +60,7 @@ def assert_same_ids_and_logits(agent, model_file):
     batch = agent.batchify([observed])
     with stock.recorded_passages(agent) as passages:
         expected = agent.model.eval()(*agent._model_input(batch), ys=batch.label_vec)[0][0]
+    assert len(passages) == 1 or any("two dogs" in backbone.decode(passage) for passage in passages)
     target = [*backbone.encode(TEXTS[4]), backbone.end_id]
     logits = generator([tuple(passages)], [target]).logits
     torch.testing.assert_close(logits.softmax(1), expected[-len(target) :].softmax(1), atol=1e-5, rtol=1e-4)

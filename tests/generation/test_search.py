@@ -158,9 +158,9 @@ def test_the_likeliest_question_word_replaces_the_end_token(tiny, requests, refe
 @pytest.mark.parametrize(
     ("settings", "expected"),
     [
-        (dict(method="topk", top_k=2), {0: 5 / 8, 1: 3 / 8}),
-        (dict(method="topk", top_k=2, temperature=0.5), {0: 25 / 34, 1: 9 / 34}),
-        (dict(method="nucleus", top_p=0.85), {0: 50 / 95, 1: 30 / 95, 3: 15 / 95}),
+        ({"method": "topk", "top_k": 2}, {0: 5 / 8, 1: 3 / 8}),
+        ({"method": "topk", "top_k": 2, "temperature": 0.5}, {0: 25 / 34, 1: 9 / 34}),
+        ({"method": "nucleus", "top_p": 0.85}, {0: 50 / 95, 1: 30 / 95, 3: 15 / 95}),
     ],
 )
 def test_samples_follow_the_truncated_distribution(settings, expected):
@@ -216,9 +216,7 @@ def test_a_long_prompt_shortens_only_its_own_reply(tiny, tokens):
         search(generator, [Request((tokens(41),))], options)
 
 
-@pytest.mark.parametrize(
-    "setting", [dict(method="delayedbeam"), dict(top_p=0), dict(beam_size=0), dict(alpha=2)]
-)
+@pytest.mark.parametrize("setting", [{"method": "delayedbeam"}, {"top_p": 0}, {"beam_size": 0}, {"alpha": 2}])
 def test_bad_options_are_named(setting):
     with pytest.raises(NrqError, match=next(iter(setting))):
         SearchOptions(**setting)
