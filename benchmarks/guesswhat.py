@@ -6,8 +6,10 @@ models, and the dialogues are those of trained ones.
 """
 
 import argparse
+import random
 import tempfile
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +18,8 @@ import torch
 from timing import progress, seconds
 from torch import Tensor
 
-from parlai_nrq.guesswhat.games import QUESTIONS, Game
+from parlai_nrq.guesswhat.categories import CATEGORY_IDS
+from parlai_nrq.guesswhat.games import QUESTIONS, Game, Scene
 from parlai_nrq.guesswhat.gdse import Gdse
 from parlai_nrq.guesswhat.mixing import training_games
 from parlai_nrq.guesswhat.model_files import Player
@@ -33,17 +36,19 @@ from parlai_nrq.guesswhat.vocabulary import Vocabulary, tokenize
 
 PAPER_WORDS = 4901
 TRAINING_STEPS = 4
+TRAINING_SCENES = 2000
+PLAIN_BATCH = 256
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--games", type=int, default=256, help="played in one batch, each on its own scene")
-    parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
+    parser.add_argument("--games", type=int, default=4096, help="to play, each on a scene of its own")
+    parser.add_argument("--device", default="cpu")
 
 
 def run(args: argparse.Namespace) -> dict[str, Any]:
     torch.manual_seed(0)
-    scenes = invent_scenes(args.games + 2000)
-    games = training_games(simulate_games(scenes[args.games :], 2))
+    scenes = _varied_scenes(TRAINING_SCENES + args.games)
+    games = training_games(simulate_games(scenes[:TRAINING_SCENES], 2))
     words = Vocabulary.from_games(games)
     paper_words = Vocabulary([*words.words, *(f"word{number}" for number in range(len(words), PAPER_WORDS))])
     model, oracle = Gdse(paper_words, GdseSizes()), Oracle(paper_words, OracleSizes())
@@ -54,7 +59,7 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
     small_model, small_oracle = _small_players(words, games)
     widen(small_model, model)
     widen(small_oracle, oracle)
-    unseen = simulate_games(scenes[: args.games], 1)
+    unseen = simulate_games(scenes[TRAINING_SCENES:], 1)
     results["play"] = _time_play(model.eval(), oracle.to(args.device), unseen, images)
     return {
         "ratios": {name: times["plain_s"] / times["ours_s"] for name, times in results.items()},
@@ -88,26 +93,51 @@ def _time_training(model: Gdse, games: Sequence[Game], images: ImageVectors) -> 
 
 
 def _time_play(model: Gdse, oracle: Oracle, games: list[Game], images: ImageVectors) -> dict[str, float]:
+    """Seconds a game. The plain version shares no work between games, so one full batch gives its speed."""
     progress("Timing play")
-    questioner, theirs = Questioner(model, images), list[list[Game]]()
+    questioner, sample, played = Questioner(model, images), games[:PLAIN_BATCH], dict[str, list[Game]]()
 
-    def play_plainly(batch: list[Game]) -> None:
-        theirs.append(plain.play(model, oracle, batch, images([game.scene for game in batch]), QUESTIONS))
+    def plainly(batch: list[Game]) -> None:
+        played["plain"] = plain.play(model, oracle, batch, images([game.scene for game in batch]), QUESTIONS)
 
-    ours = play(questioner, oracle, games, games_per_batch=len(games))
-    play_plainly(games[:2])
-    questions = [tokenize(exchange.question) for game in ours for exchange in game.exchanges]
-    return {
-        "plain_s": seconds(lambda: play_plainly(games), 3),
-        "ours_s": seconds(lambda: play(questioner, oracle, games, games_per_batch=len(games))),
-        "same_games": sum(a == b for a, b in zip(ours, theirs[-1], strict=True)) / len(games),
+    def ours(batch: list[Game]) -> None:
+        played["ours"] = play(questioner, oracle, batch)
+
+    plainly(games[:2])
+    ours(games[:2])
+    times = {
+        "plain_s": seconds(lambda: plainly(sample), 3) / len(sample),
+        "ours_on_one_batch_s": seconds(lambda: ours(sample), 1) / len(sample),
+        "ours_s": seconds(lambda: ours(games), 3) / len(games),
+    }
+    questions = [tokenize(exchange.question) for game in played["ours"] for exchange in game.exchanges]
+    return times | {
+        "same_games": sum(a == b for a, b in zip(played["plain"], played["ours"], strict=False))
+        / len(sample),
         "tokens_per_question": sum(map(len, questions)) / len(questions),
-        "distinct_histories": distinct_histories(ours),
+        "distinct_histories_in_one_batch": distinct_histories(played["plain"]),
     }
 
 
+def _varied_scenes(count: int) -> list[Scene]:
+    """Made-up scenes, with their categories renamed, or a small model would open every game alike."""
+    rng, names, scenes = random.Random(0), list(CATEGORY_IDS)[:20], []
+    for scene in invent_scenes(count):
+        renamed = dict(
+            zip(dict.fromkeys(each.category for each in scene.objects), rng.sample(names, 20), strict=False)
+        )
+        objects = [(each, renamed[each.category]) for each in scene.objects]
+        scenes.append(
+            Scene(
+                scene.image,
+                tuple(replace(each, category=name, category_id=CATEGORY_IDS[name]) for each, name in objects),
+            )
+        )
+    return scenes
+
+
 def distinct_histories(games: Sequence[Game]) -> float:
-    """The share of all turns that end a dialogue which no other game has had: the encoder's work that is left."""
+    """Distinct dialogue histories over all turns. The fewer there are, the more work games can share."""
     histories = [game.exchanges[: turn + 1] for game in games for turn in range(len(game.exchanges))]
     return len(set(histories)) / len(histories)
 

@@ -1,5 +1,6 @@
-"""`-m guesswhat_gdse`: the GDSE-SL questioner of Shekhar et al. 2019, and ways to stop it repeating itself."""
+"""`-m guesswhat_gdse`: the GDSE-SL questioner (Shekhar et al. 2019), and ways to end its repeats."""
 
+import os
 import shlex
 from dataclasses import replace
 from typing import Any
@@ -25,7 +26,7 @@ _METHODS = ("greedy", "beam", "topk", "nucleus")
 
 
 class GuesswhatGdseAgent(PlayerAgent, TorchGeneratorAgent):
-    """Given a game, it reads the dialogue and names an object. In the GuessWhat?! worlds it asks the questions too."""
+    """Reads a game's dialogue and names an object. In the GuessWhat?! worlds it asks the questions too."""
 
     player = Gdse
     task = "guesswhat"
@@ -102,6 +103,10 @@ class GuesswhatGdseAgent(PlayerAgent, TorchGeneratorAgent):
         opt = self.opt
         if opt["inference"] not in _METHODS:
             raise NrqError(f"guesswhat_gdse decodes by {', '.join(_METHODS)}, not {opt['inference']}")
+        if opt["beam_context_block_ngram"] > 0 or opt["beam_block_list_filename"]:
+            raise NrqError("guesswhat_gdse blocks whole questions, not phrases: use --block-answered true")
+        if opt["image_vectors"]:  # It is saved with the model, which may be opened from anywhere.
+            opt["image_vectors"] = os.path.abspath(opt["image_vectors"])
         search = replace(
             question_search(opt["inference"], opt["beam_size"]),
             min_length=max(1, opt["beam_min_length"]),
@@ -166,8 +171,6 @@ class GuesswhatGdseAgent(PlayerAgent, TorchGeneratorAgent):
             )
 
     def next_steps(self) -> list[str]:
-        players = f"-t guesswhat -mf {shlex.quote(self.opt['model_file'])}"
-        if self.opt.get("guesswhat_data"):
-            players += f" --guesswhat-data {shlex.quote(self.opt['guesswhat_data'])}"
+        players = f"-t guesswhat{self.data_flag()} -mf {shlex.quote(self.opt['model_file'])}"
         oracle = shlex.quote(self.opt.get("guesswhat_oracle") or "ORACLE")
         return [f"parlai eval_model {players} --guesswhat-oracle {oracle}", f"parlai interactive {players}"]

@@ -52,6 +52,5 @@ class GuesswhatOracleAgent(PlayerAgent):
         return Output([ANSWERS[index] for index in logits.argmax(1).tolist()])
 
     def next_steps(self) -> list[str]:
-        return [
-            f"parlai train_model -t guesswhat -m guesswhat_gdse --guesswhat-oracle {shlex.quote(self.opt['model_file'])}"
-        ]
+        flags = f"{self.data_flag()} --guesswhat-oracle {shlex.quote(self.opt['model_file'])}"
+        return [f"parlai train_model -t guesswhat -o nrq/guesswhat_small{flags}"]

@@ -21,7 +21,7 @@ def split_file(folder: StrPath, split: str) -> Path:
 
 
 def load_split(source: StrPath | None, split: str, datapath: StrPath = ".") -> Sequence[Game]:
-    """All the games of a split. `source` is a folder, "official" (kept under `datapath`) or None (built in)."""
+    """A split's games. `source` is a folder, "official" (kept under `datapath`) or None (built in)."""
     if not source:
         return _built_in()[split]
     folder = Path(datapath, "guesswhat") if source == OFFICIAL else Path(source).expanduser()

@@ -63,7 +63,7 @@ class Scene:
     objects: tuple[Candidate, ...]
 
     def spatial(self, index: int) -> tuple[float, ...]:
-        """An object's left, bottom, right, top, centre x, centre y, width and height; the image spans -1 to 1."""
+        """Left, bottom, right, top, centre x, centre y, width and height. The image spans -1 to 1."""
         x, y, width, height = self.objects[index].bbox
         left, width = 2 * x / self.image.width - 1, 2 * width / self.image.width
         top, height = 1 - 2 * y / self.image.height, 2 * height / self.image.height

@@ -38,7 +38,7 @@ class QuestionGenerator(nn.Module):
         self.output = nn.Linear(sizes.state_size, words)
 
     def forward(self, questions: Sequence[Tokens], states: Tensor, images: Tensor, owners: Tensor) -> Tensor:
-        """Teacher forcing: the LSTM's output before each token, [N, d]. Question q is on `images[owners[q]]`."""
+        """The LSTM's output before each token, [N, d]. Question q is on `images[owners[q]]`."""
         packed = pack([(START, *question[:-1]) for question in questions], states.device)
         return self.writer(packed, states, self.view(images), owners).index_select(0, packed.places)
 

@@ -55,7 +55,7 @@ class WordLstm(nn.Module):
         context: Tensor | None = None,
         owners: Tensor | None = None,
     ) -> Tensor:
-        """The outputs [N, H], in packed order. Sequence b starts at `hidden[b]` and reads `context[owners[b]]`."""
+        """Outputs [N, H], packed. Sequence b starts at `hidden[b]` and reads `context[owners[b]]`."""
         first_rows = packed.rows[: packed.sizes[0]]
         start = None if hidden is None else hidden[first_rows]
         of_token = None if owners is None else owners[packed.rows]
@@ -115,8 +115,8 @@ class _Recurrence(torch.autograd.Function):
         )
         squashed = torch.cat([cell for _, cell in states[1:]]).tanh_()
         enter, forget, update, show = gates.chunk(4, 1)
-        # All that does not depend on later steps, for every token at once: the slopes of the cell (three gates)
-        # and of the output (the fourth), and that of the output against the cell.
+        # All that does not depend on later steps, for every token at once: the slopes of the cell (three
+        # gates) and of the output (the fourth), and that of the output against the cell.
         d_gates = torch.addcmul(gates, gates, gates, value=-1).unflatten(1, (4, -1))
         d_gates[:, 0] *= update
         d_gates[:, 1] *= cell_before

@@ -83,7 +83,7 @@ def harmonic_summaries(settings: Collection[Mapping[str, float | None]]) -> list
     """Section 6.1.2's overall figure for each setting, from 0 to 1.
 
     GRQ and MO are turned into 100 - GRQ and 1 - MO, each metric is divided by its best value among the
-    settings, and the harmonic mean is taken. A metric that some setting lacks, or that is 0 in all, is left out.
+    settings, and the harmonic mean is taken. A metric that a setting lacks, or that is 0 in all, is left out.
     """
     columns = []
     for name, worst in (("acc", 0), ("grq", 100), ("mo", 1), ("nq", 0), ("gr", 0)):

@@ -12,14 +12,14 @@ _OPPOSITE = {YES: NO, NO: YES}
 
 
 def training_games(games: Sequence[Game], max_questions: int = MAX_TRAINING_QUESTIONS) -> list[Game]:
-    """The paper's filter: games that were won in fewer than 20 turns. A game with no question teaches nothing."""
+    """The paper's filter: games won in fewer than 20 turns. A game with no question teaches nothing."""
     return [game for game in games if game.won and 0 < len(game.exchanges) <= max_questions]
 
 
 def mix(
     games: Sequence[Game], share: float, self_play: Callable[[list[Game]], list[Game]], seed: int = 0
 ) -> list[Game]:
-    """Replace a share of the games by self-play on those same games, won or lost, keeping their number and order."""
+    """Replace a share of the games, in place, by self-play on those same games, won or lost."""
     chosen = _choose(range(len(games)), share, len(games), random.Random(seed))
     played = dict(zip(chosen, self_play([games[index] for index in chosen]), strict=True))
     return [played.get(index, game) for index, game in enumerate(games)]

@@ -1,4 +1,4 @@
-"""GDSE's losses on a batch of whole games. One pass over a dialogue gives the state before each of its turns."""
+"""GDSE's losses on a batch of whole games. One pass over a dialogue gives the state before each turn."""
 
 import random
 from collections.abc import Sequence
@@ -13,7 +13,6 @@ from parlai_nrq.guesswhat.gdse import Gdse
 from parlai_nrq.guesswhat.lstm import pack
 from parlai_nrq.guesswhat.vocabulary import ANSWER_IDS, START, Tokens
 from parlai_nrq.objectives import losses
-
 
 UNLIKELIHOOD_WEIGHT = 1.0
 

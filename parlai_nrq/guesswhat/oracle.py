@@ -1,4 +1,4 @@
-"""The baseline Oracle (de Vries et al. 2017): it answers from the question and the target's category and box."""
+"""The baseline Oracle (de Vries et al. 2017): it sees the question, and the target's category and box."""
 
 from collections.abc import Sequence
 from itertools import pairwise

@@ -30,7 +30,7 @@ class Caching(NamedTuple):
 
 
 def find_photos(folders: Sequence[StrPath]) -> list[Path]:
-    """The photos in or below the folders. Games name a photo by its file name, so one of each name is kept."""
+    """The photos in or below the folders. Games know a photo by its file name, so each name counts once."""
     photos: dict[str, Path] = {}
     for folder in folders:
         found = [path for path in sorted(Path(folder).rglob("*")) if path.suffix.lower() in _SUFFIXES]
@@ -41,7 +41,7 @@ def find_photos(folders: Sequence[StrPath]) -> list[Path]:
 
 
 def load_pixels(path: Path) -> np.ndarray | None:
-    """[224, 224, 3], prepared as for ImageNet: the centre of the photo at a short side of 256. None if damaged."""
+    """[224, 224, 3], as for ImageNet: the photo's centre at a short side of 256. None if damaged."""
     try:
         with Image.open(path) as photo:
             width, height = photo.size

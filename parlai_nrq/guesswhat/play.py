@@ -8,7 +8,8 @@ from parlai_nrq.errors import NrqError
 from parlai_nrq.guesswhat.games import MAX_QUESTIONS, QUESTIONS, Exchange, Game
 from parlai_nrq.guesswhat.questioner import Questioner
 
-GAMES_PER_BATCH = 512
+ROWS_PER_BATCH = 4096
+"""Games times beams. The more games a batch has, the more of their histories are the same."""
 
 
 class Answerer(Protocol):
@@ -21,13 +22,14 @@ def play(
     oracle: Answerer,
     games: Sequence[Game],
     questions: int | None = QUESTIONS,
-    games_per_batch: int = GAMES_PER_BATCH,
+    games_per_batch: int | None = None,
     seed: int = 0,
 ) -> list[Game]:
-    """Play each game's scene and target afresh. With `questions` None, each lasts as long as its own dialogue."""
+    """Play each game's scene and target afresh. With `questions` None, each keeps its own length."""
     if questions is not None and not 0 <= questions <= MAX_QUESTIONS:
         raise NrqError(f"a game has from 0 to {MAX_QUESTIONS} questions, not {questions}")
     lengths = [len(game.exchanges) if questions is None else questions for game in games]
+    games_per_batch = games_per_batch or max(1, ROWS_PER_BATCH // questioner.strategy.search.width)
     # A scene's games go together, to share their work.
     order = sorted(range(len(games)), key=lambda index: games[index].scene.image.id)
     played: dict[int, Game] = {}

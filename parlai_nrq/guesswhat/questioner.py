@@ -5,14 +5,14 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.special import entr
 
 from parlai_nrq.errors import NrqError
 from parlai_nrq.generation.search import Hypothesis, Request, SearchOptions, run_search
 from parlai_nrq.guesswhat.games import ANSWERS, Exchange, Scene
 from parlai_nrq.guesswhat.gdse import Gdse
-from parlai_nrq.guesswhat.stepping import Histories, QuestionDecoder, representatives
+from parlai_nrq.guesswhat.stepping import Histories, QuestionDecoder, Shortlist, representatives
 from parlai_nrq.guesswhat.vectors import ImageVectors
 from parlai_nrq.guesswhat.vocabulary import ANSWER_IDS, MAX_QUESTION_TOKENS, QUESTION_MARK, START, Tokens
 
@@ -78,7 +78,7 @@ class Questioner:
 
 
 def expected_information(belief: Tensor, answers: Tensor) -> Tensor:
-    """H(answer) - H(answer | target), in nats, for `belief` [B, M] and p(answer | question, object) [B, K, M, 3]."""
+    """H(answer) - H(answer | target), from `belief` [B, M] and p(answer | question, object) [B, K, M, 3]."""
     weights = belief[:, None, :, None]
     return entr((weights * answers).sum(2)).sum(2) - (weights * entr(answers)).sum((2, 3))
 
@@ -100,6 +100,10 @@ class Inquiry:
         images = questioner.images(list(distinct)).to(model.device)
         self._image_terms = model.encoder.image_terms(images)
         self._image_gates = model.generator.writer.context_gates(model.generator.view(images))
+        self._output: nn.Linear | Shortlist = model.generator.output
+        plain_greedy = strategy.search.method == "greedy" and strategy.search.block_ngram <= 0
+        if plain_greedy and Shortlist.pays(model.generator.output, len(scenes)):
+            self._output = Shortlist(model.generator.output)
         if strategy.needs_answer_model and model.answer_model is not None:
             candidates = model.candidates(list(distinct))
             self._object_terms = candidates.by_scene(model.answer_model.object_terms(candidates), 0)
@@ -121,15 +125,15 @@ class Inquiry:
             rows = rows[distinct]
         asking = rows.tolist()
         image_gates = self._image_gates[self._scene_of[rows]]
-        decoder = QuestionDecoder(self._model.generator, self._states(rows), image_gates, options.width)
+        writer, output = self._model.generator.writer, self._output
+        decoder = QuestionDecoder(writer, output, self._states(rows), image_gates, options.width)
         found = run_search(decoder, [self._request(game) for game in asking], options, QUESTION_MARK, START)
         if strategy.block_answered:
             found = [self._unanswered(beam, game) for beam, game in zip(found, asking, strict=True)]
         best = self._most_informative(found, rows) if strategy.choose == "informative" else [0] * len(found)
-        decode = self._model.vocabulary.decode
-        questions = [
-            decode((*beam[rank].tokens, QUESTION_MARK)) for beam, rank in zip(found, best, strict=True)
-        ]
+        chosen = [(*beam[rank].tokens, QUESTION_MARK) for beam, rank in zip(found, best, strict=True)]
+        token_of = output.words.tolist() if isinstance(output, Shortlist) else range(output.out_features)
+        questions = [self._model.vocabulary.decode(token_of[index] for index in tokens) for tokens in chosen]
         return questions if where is None else [questions[index] for index in where.tolist()]
 
     @torch.inference_mode()

@@ -118,7 +118,7 @@ def invent_scenes(count: int, seed: int = 0) -> list[Scene]:
 
 
 def split_by_image(scenes: Iterable[Scene]) -> dict[str, list[Scene]]:
-    """70%, 15% and 15%, by a hash of the image's id: an image keeps its split in every file and with every seed."""
+    """70%, 15% and 15%, by a hash of the image's id: its split is the same in every file and run."""
     splits: dict[str, list[Scene]] = {split: [] for split in SPLITS}
     for scene in scenes:
         bucket = int(hashlib.sha256(str(scene.image.id).encode()).hexdigest(), 16) % 100

@@ -55,7 +55,7 @@ def oracle_loss(model: Oracle) -> BatchLoss:
 
 
 def shuffled_batches(games: Sequence[Game], size: int) -> list[list[Game]]:
-    """Each batch's games are of about one length, because an LSTM takes as many steps as the longest needs."""
+    """Each batch's games are of about one length, because the longest sets the LSTM's steps."""
     order, batches = random.sample(games, len(games)), []
     for start in range(0, len(order), _POOL * size):
         pool = sorted(order[start : start + _POOL * size], key=lambda game: len(game.exchanges))

@@ -1,5 +1,6 @@
 """A scene as numbers: its image vector, and its candidates' categories and places."""
 
+import logging
 from collections.abc import Sequence
 from functools import lru_cache
 from pathlib import Path
@@ -52,7 +53,7 @@ def candidates_of(
     categories, spatial = (np.concatenate(part) for part in zip(*arrays, strict=True))
     if categories.max() >= known_categories:
         raise NrqError(
-            f"a game has category id {categories.max()}, but the model knows only ids below {known_categories}; "
+            f"a game has category {categories.max()}, but the model knows ids below {known_categories}; "
             "train it with a larger --categories"
         )
     counts = np.array([len(ids) for ids, _ in arrays])
@@ -62,7 +63,7 @@ def candidates_of(
 
 @lru_cache(maxsize=_SCENES_KEPT)
 def summarise(scene: Scene) -> np.ndarray:
-    """What stands in for a photo: log(1 + count) of each category, then of the centres in each cell of a 3x3 grid."""
+    """A photo's stand-in: log(1 + count) of each category, then of the objects in each cell of a 3x3 grid."""
     categories, spatial = _object_arrays(scene)
     column, row = ((spatial[:, 4:6] + 1) / 2 * _GRID).clip(0, _GRID - 1).astype(int).T
     slots = np.concatenate([categories % _CATEGORY_SLOTS, _CATEGORY_SLOTS + row * _GRID + column])
@@ -70,7 +71,7 @@ def summarise(scene: Scene) -> np.ndarray:
 
 
 def read_cache(folder: StrPath) -> tuple[str | None, dict[str, np.ndarray]]:
-    """The network that made a folder of photo vectors (None if it is empty), and each photo's vector by file name."""
+    """The network that made a folder of vectors (None if it is empty), and each vector by photo name."""
     backbone, vectors = None, {}
     for shard in sorted(Path(folder).glob("*.safetensors")):
         try:
@@ -95,7 +96,7 @@ class ImageVectors:
     def __init__(self, size: int, folder: StrPath | None = None) -> None:
         if size < SUMMARY_SIZE:
             raise NrqError(f"--image-vector-size must be at least {SUMMARY_SIZE}")
-        self._fill = np.arange(size) % SUMMARY_SIZE
+        self._fill, self._warned = np.arange(size) % SUMMARY_SIZE, False
         self.backbone, self._photos = read_cache(folder) if folder else (None, {})
         if folder and not self._photos:
             raise InputError(
@@ -106,9 +107,15 @@ class ImageVectors:
                 folder, None, f"holds vectors of {found} numbers, but --image-vector-size is {size}"
             )
 
-    def photo(self, scene: Scene) -> np.ndarray | None:
-        return self._photos.get((scene.image.file_name or "").rpartition("/")[2])
+    def _vector(self, scene: Scene) -> np.ndarray:
+        name = (scene.image.file_name or "").rpartition("/")[2]
+        if name in self._photos:
+            return self._photos[name]
+        if self._photos and not self._warned:
+            self._warned = True
+            photo = name or f"image {scene.image.id}"
+            logging.getLogger(__name__).warning(f"No vector for {photo}: scenes without one get a summary.")
+        return summarise(scene)[self._fill]
 
     def __call__(self, scenes: Sequence[Scene]) -> Tensor:
-        rows = [summarise(s)[self._fill] if (photo := self.photo(s)) is None else photo for s in scenes]
-        return torch.from_numpy(np.stack(rows))
+        return torch.from_numpy(np.stack([self._vector(scene) for scene in scenes]))

@@ -51,7 +51,7 @@ class Vocabulary:
         return len(self.words)
 
     def encode(self, question: str) -> Tokens:
-        """At most 30 ids, of which only the last is "?": that mark is how the models know that a question ends."""
+        """At most 30 ids. The last, and no other, is "?": so the models know where a question ends."""
         if question not in self._encoded:
             ids = [self._ids.get(word, UNKNOWN) for word in tokenize(question) if word != "?"]
             self._encoded[question] = (*ids[: MAX_QUESTION_TOKENS - 1], QUESTION_MARK)

@@ -22,8 +22,8 @@ VERSION = 1
 class Score(ParlaiScript):
     @classmethod
     def setup_args(cls) -> ParlaiParser:
-        example = """parlai guesswhat_score played.jsonl
-        parlai guesswhat_score baseline.jsonl mixed.jsonl --train games/guesswhat.train.jsonl.gz --json scores.json"""
+        example = """parlai guesswhat_score played.jsonl --json scores.json
+        parlai guesswhat_score baseline.jsonl mixed.jsonl --train games/guesswhat.train.jsonl.gz"""
         parser = command_parser(__doc__, example)
         add = parser.add_argument
         add("files", nargs="+", metavar="FILE", help="games; any further files are compared with the first")

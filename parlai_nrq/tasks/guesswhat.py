@@ -45,7 +45,7 @@ class DefaultTeacher(FixedDialogTeacher):
         add(
             "--guesswhat-data",
             metavar="DIR",
-            help="A folder of guesswhat.{train,valid,test}.jsonl.gz, or `official` to download the human games. "
+            help="A folder of guesswhat.{train,valid,test}.jsonl.gz, or `official` to download them. "
             "Default: simulated games on made-up scenes.",
         )
         add(
@@ -57,7 +57,7 @@ class DefaultTeacher(FixedDialogTeacher):
         add(
             "--guesswhat-oracle",
             metavar="MODEL",
-            help="A guesswhat_oracle model. With it, the questioner is evaluated by playing each game afresh.",
+            help="A guesswhat_oracle model. With it, evaluation plays each game afresh.",
         )
         add("--guesswhat-questions", type=int, default=QUESTIONS, help="Questions before the guess.")
         add(
@@ -131,7 +131,7 @@ class OracleTeacher(DefaultTeacher):
         target, image = game.scene.objects[game.target], game.scene.image
         box = ", ".join(f"{side:.0f}" for side in target.bbox)
         return Message(
-            text=f"Target: {target.category} at ({box}) in {image.width} x {image.height}\n{exchange.question}",
+            text=f"Target: {target.category} at ({box}) of {image.width}x{image.height}\n{exchange.question}",
             labels=[exchange.answer],
             label_candidates=ANSWERS,
             game=game,
@@ -141,7 +141,7 @@ class OracleTeacher(DefaultTeacher):
 
 
 class MixedTeacher(DefaultTeacher):
-    """Training games of which a share is self-play, or is spoilt on purpose. Other splits stay as they are."""
+    """Training games of which a share is self-play, or is spoilt on purpose. Other splits are unchanged."""
 
     @classmethod
     def add_cmdline_args(cls, parser: ParlaiParser, partial_opt: Opt | None = None) -> ParlaiParser:
@@ -183,7 +183,7 @@ class MixedTeacher(DefaultTeacher):
         if share:
             games = mix(games, share, self._self_play(), seed)
         logging.info(
-            f"Self-play: {share:.0%} of games. Swapped: {swap:.0%} of answers. Repeats: {repeat:.0%} of games."
+            f"Self-play in {share:.0%} of games, repeats in {repeat:.0%}; {swap:.0%} of answers swapped"
         )
         return inject_repeats(swap_answers(games, swap, seed), repeat, seed)
 

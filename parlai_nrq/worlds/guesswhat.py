@@ -117,7 +117,7 @@ class SelfChatWorld(World):
         typed = opt.get("override", {})
         if "selfchat_max_turns" in typed:  # ParlAI counts a question and its answer as one turn.
             self.referee.opt["guesswhat_questions"] = opt["selfchat_max_turns"]
-        self._batch_size = max(1, opt["batchsize"]) if "batchsize" in typed else 512
+        self._batch_size = max(1, opt["batchsize"]) if "batchsize" in typed else 2048
         self._waiting = _games_to_play(opt)[: opt["num_self_chats"] if opt["num_self_chats"] >= 0 else None]
         self._latest: list[Game] = []
 
@@ -166,9 +166,8 @@ class InteractiveWorld(World):
         print(f"\n{scene_line(game)}\n{draw_scene(game.scene, game.target)}")
         if photo := game.scene.image.coco_url or game.scene.image.file_name:
             print(f"Photo: {photo}")
-        print(
-            f"Your object is {object_label(game.scene, game.target)}. Answer y, n or n/a; [DONE] or [EXIT] to stop."
-        )
+        print(f"Your object is {object_label(game.scene, game.target)}.")
+        print("Answer y, n or n/a. [DONE] skips to the next game, and [EXIT] stops.")
         inquiry, dialogue = self.agents[-1].questioner.begin([game.scene], [game.id]), []
         for _ in range(self.opt["guesswhat_questions"]):
             [question] = inquiry.ask()

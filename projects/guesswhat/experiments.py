@@ -1,4 +1,4 @@
-"""What the recipe trains and plays. Each result is kept in a file, and is made only if that file is missing."""
+"""What the recipe trains and plays. Each result is a file, and is made only if it is missing."""
 
 import sys
 from collections.abc import Callable, Sequence

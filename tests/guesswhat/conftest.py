@@ -4,6 +4,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 
+from parlai_nrq.guesswhat.datasets import write_splits
 from parlai_nrq.guesswhat.gdse import Gdse
 from parlai_nrq.guesswhat.mixing import training_games
 from parlai_nrq.guesswhat.model_files import save_player
@@ -11,7 +12,6 @@ from parlai_nrq.guesswhat.oracle import Oracle
 from parlai_nrq.guesswhat.scenes import invent_scenes
 from parlai_nrq.guesswhat.simulator import simulate_splits
 from parlai_nrq.guesswhat.sizes import GdseSizes, OracleSizes
-from parlai_nrq.guesswhat.datasets import write_splits
 from parlai_nrq.guesswhat.training import Schedule, fit, oracle_loss, questioner_loss
 from parlai_nrq.guesswhat.vectors import SUMMARY_SIZE, ImageVectors
 from parlai_nrq.guesswhat.vocabulary import Vocabulary
@@ -56,7 +56,7 @@ def trained(tmp_path_factory, splits, images):
         ("gdse", model, questioner_loss(model, images, modulo=1)),
         ("oracle", oracle, oracle_loss(oracle)),
     ):
-        fit(player, games, loss, lambda _: 0, Schedule(7, 32, 1.5e-2), 0, folder / f"{name}.progress")
+        fit(player, games, loss, lambda _: 0, Schedule(10, 24, 1e-2), 0, folder / f"{name}.progress")
         save_player(player, folder / name)
     write_splits(folder / "games", splits)
     files = {f"{name}_file": str(folder / name) for name in ("gdse", "oracle")}

@@ -37,7 +37,8 @@ def dialogues(games):
 
 @pytest.fixture
 def players(trained):
-    return f"-t guesswhat --guesswhat-data {trained.data} -mf {trained.gdse_file} --guesswhat-oracle {trained.oracle_file}"
+    models = f"-mf {trained.gdse_file} --guesswhat-oracle {trained.oracle_file}"
+    return f"-t guesswhat --guesswhat-data {trained.data} {models}"
 
 
 @pytest.fixture
@@ -58,7 +59,8 @@ def test_only_training_is_filtered(trained, splits, games):
 @pytest.mark.parametrize("length", ["fixed", "variable"])
 def test_mixed_batches_keep_the_games_and_replace_a_share_of_dialogues(trained, games, length):
     mixed = teacher(
-        f"-t guesswhat:mixed --guesswhat-data {trained.data} --guesswhat-share 0.25 --guesswhat-length {length} "
+        f"-t guesswhat:mixed --guesswhat-data {trained.data} --guesswhat-share 0.25 "
+        f"--guesswhat-length {length} "
         f"--guesswhat-questioner {trained.gdse_file} --guesswhat-oracle {trained.oracle_file}"
     ).examples
     assert [(game.id, game.target) for game in mixed] == [(game.id, game.target) for game in games]
@@ -93,7 +95,8 @@ def test_self_chat_plays_in_batches_and_its_log_can_be_scored(players, trained, 
     parlai(f"self_chat {players} --num-self-chats 9 -o nrq/guesswhat_best --outfile {tmp_path}/best.jsonl")
     train = split_file(trained.data, "train")
     parlai(
-        f"guesswhat_score {tmp_path}/plain.jsonl {tmp_path}/best.jsonl --train {train} --json {tmp_path}/s.json"
+        f"guesswhat_score {tmp_path}/plain.jsonl {tmp_path}/best.jsonl "
+        f"--train {train} --json {tmp_path}/s.json"
     )
     scores = json.loads((tmp_path / "s.json").read_text())
     [best] = scores["others"]
@@ -117,16 +120,17 @@ def test_the_oracle_learns_under_train_model(trained, tmp_path):
     untrained, _ = parlai(f"{flags} -eps 0.01 -mf {tmp_path}/before")
     parlai(f"{flags} -eps 6 -veps 6 -mf {tmp_path}/after")
     report = parlai(
-        f"eval_model -t guesswhat:oracle --guesswhat-data {trained.data} -mf {tmp_path}/after -dt train:evalmode"
+        f"eval_model -t guesswhat:oracle --guesswhat-data {trained.data} "
+        f"-mf {tmp_path}/after -dt train:evalmode"
     )
     assert report["loss"].value() < untrained["loss"].value() - 0.2
 
 
 def test_gdse_trains_on_the_modulo_schedule_and_keeps_its_vocabulary(trained, vocabulary, games, tmp_path):
-    flags = f"train_model -t guesswhat --guesswhat-data {trained.data} {GDSE} -bs {len(games)} --modulo 3 -veps 99"
+    flags = f"train_model -t guesswhat --guesswhat-data {trained.data} {GDSE} -bs {len(games)} --modulo 3"
     guessers = []
     for epochs in (1, 3, 4):
-        parlai(f"{flags} -eps {epochs} -mf {tmp_path}/{epochs}")
+        parlai(f"{flags} -eps {epochs} -veps 99 -mf {tmp_path}/{epochs}")
         guessers.append(read_checkpoint(tmp_path / str(epochs))["model"]["guesser.category.weight"])
     assert torch.equal(guessers[0], guessers[1]) and not torch.equal(guessers[1], guessers[2])
     agent = create_agent(ParlaiParser(True, True).parse_args(["-mf", f"{tmp_path}/4", "-dt", "valid"]))
@@ -152,7 +156,7 @@ def test_the_real_human_games_go_through_every_teacher_agent_and_world(shared_da
     valid, _ = parlai(f"train_model {ORACLE} {data} -eps 1 -mf {tmp_path}/oracle")
     assert valid["exs"].value() == sum(len(game.exchanges) for game in load_split(folder, "valid"))
     parlai(f"train_model -t guesswhat {GDSE} {data} -eps 2 -mf {tmp_path}/gdse")
-    mixed = f"-t guesswhat:mixed --guesswhat-questioner {tmp_path}/gdse --guesswhat-swap 0.2 --guesswhat-repeat 0.2"
+    mixed = f"-t guesswhat:mixed --guesswhat-questioner {tmp_path}/gdse --guesswhat-swap 0.2"
     parlai(f"train_model {mixed} {GDSE} {data} {oracle} -eps 1 -mf {tmp_path}/mixed")
     played = []
     for split in ("train", "valid", "test"):

@@ -1,5 +1,6 @@
 """What the two GuessWhat?! agents share: a model file that carries its vocabulary and sizes."""
 
+import shlex
 from abc import abstractmethod
 from dataclasses import asdict, fields
 from pathlib import Path
@@ -115,6 +116,11 @@ class PlayerAgent(TorchAgent):
     def state_dict(self) -> dict[str, Any]:
         ours = {"guesswhat": describe(self.model), "examples_seen": self.metrics["examples_seen"]}
         return TorchAgent.state_dict(self) | ours
+
+    def data_flag(self) -> str:
+        """For suggested commands."""
+        data = self.opt.get("guesswhat_data")
+        return f" --guesswhat-data {shlex.quote(data)}" if data else ""
 
     def share(self) -> dict[str, Any]:
         return TorchAgent.share(self)
