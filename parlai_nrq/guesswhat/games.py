@@ -23,6 +23,7 @@ QUESTIONS = 5
 
 Source = Literal["human", "simulated", "self-play"]
 Status = Literal["success", "failure", "incomplete"]
+Name = Annotated[str, AfterValidator(str.strip)]
 Side = Annotated[FiniteFloat, Field(ge=0)]
 
 _ANSWER_SPELLINGS = {"no": NO, "n": NO, "yes": YES, "y": YES, "n/a": NOT_APPLICABLE, "na": NOT_APPLICABLE}
@@ -49,7 +50,7 @@ class Image:
 @dataclass(frozen=True, slots=True)
 class Candidate:
     id: int
-    category: str
+    category: Name
     category_id: Annotated[int, Field(ge=0)]
     bbox: tuple[FiniteFloat, FiniteFloat, Side, Side]
     """Left, top, width and height, in pixels from the top-left corner."""

@@ -41,11 +41,11 @@ class WordLstm(nn.Module):
     def __init__(self, words: int, embedding_size: int, hidden_size: int, context_size: int = 0) -> None:
         super().__init__()
         self.embedding = nn.Embedding(words, embedding_size)
-        self.lstm = nn.LSTM(embedding_size + context_size, hidden_size)
+        self.lstm: Any = nn.LSTM(embedding_size + context_size, hidden_size)
         self.hidden_size = hidden_size
         # Cells start out remembering for 2 to 20 steps (Tallec and Ollivier 2018). With torch's default they
         # halve at each step, and the generator has forgotten the dialogue by the end of "is it a".
-        enter, forget, _, _ = self.lstm.bias_hh_l0.data.chunk(4)
+        enter, forget, _, _ = self.lstm.get_parameter("bias_hh_l0").data.chunk(4)
         enter.copy_(-forget.uniform_(1, 19).log_())
 
     def forward(

@@ -59,7 +59,8 @@ def game_losses(
 ) -> GameLosses:
     """With `unlikelihood`, a repeat is not imitated, and each turn also has an earlier question to avoid."""
     device, encode = model.device, model.vocabulary.encode
-    histories, cuts, state_games, last_states = [], [], [], []
+    histories, state_games, last_states = [], [], []
+    cuts: list[int] = []  # where each state is read, in the histories joined end to end
     imitate: list[_Turn] = []
     avoid: list[_Turn] = []
     offset = 0

@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -20,7 +20,7 @@ BACKBONE = "microsoft/resnet-152"
 PHOTOS_PER_SHARD = 512
 _SUFFIXES = (".jpg", ".jpeg", ".png")
 _SHORT_SIDE, _CROP = 256, 224
-_MEAN, _STD = np.float32([0.485, 0.456, 0.406]), np.float32([0.229, 0.224, 0.225])
+_MEAN, _STD = np.array([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]], np.float32)
 
 
 class Caching(NamedTuple):
@@ -85,7 +85,7 @@ def cache_vectors(
     return Caching(len(pending) - len(unreadable), len(photos) - len(pending), unreadable)
 
 
-def _load_resnet(backbone: str) -> torch.nn.Module:
+def _load_resnet(backbone: str) -> Any:
     from transformers import AutoConfig, ResNetForImageClassification
 
     try:

@@ -12,7 +12,7 @@ from parlai_nrq.chats.records import read_records
 from parlai_nrq.errors import InputError
 from parlai_nrq.files import StrPath
 from parlai_nrq.guesswhat.categories import CATEGORY_IDS
-from parlai_nrq.guesswhat.games import Candidate, Image, Scene, Side, faults_at
+from parlai_nrq.guesswhat.games import Candidate, Image, Name, Scene, Side, faults_at
 
 SPLITS = ("train", "valid", "test")
 MIN_OBJECTS, MAX_OBJECTS = 3, 20
@@ -35,7 +35,7 @@ class _Box(BaseModel):
 
 
 class _NamedBox(_Box):
-    category: str
+    category: Name
 
 
 class _Annotation(_Box):
@@ -44,7 +44,7 @@ class _Annotation(_Box):
 
 class _Category(BaseModel):
     id: int
-    name: str
+    name: Name
 
 
 class _Instances(BaseModel):

@@ -52,7 +52,7 @@ def _play(
     """The dialogue and the guess, which is None if the questioner gave up."""
     names = [candidate.category.lower() for candidate in scene.objects]
     suspects, unasked = frozenset(range(len(names))), list(topics)
-    idle = [((colour,), NOT_APPLICABLE) for colour in _COLOURS]
+    idle: list[tuple[tuple[str, ...], str]] = [((colour,), NOT_APPLICABLE) for colour in _COLOURS]
     absent = [name for name in CATEGORY_IDS if name not in names]
     idle += [(category_phrases(name), NO) for name in rng.sample(absent, min(len(absent), 14))]
     rng.shuffle(idle)

@@ -72,7 +72,7 @@ def summarise(scene: Scene) -> np.ndarray:
 
 def read_cache(folder: StrPath) -> tuple[str | None, dict[str, np.ndarray]]:
     """The network that made a folder of vectors (None if it is empty), and each vector by photo name."""
-    backbone, vectors = None, {}
+    backbone, vectors = None, dict[str, np.ndarray]()
     for shard in sorted(Path(folder).glob("*.safetensors")):
         try:
             with safe_open(shard, "np") as file:

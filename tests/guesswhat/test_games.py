@@ -20,6 +20,13 @@ def test_the_target_is_found_by_id_not_by_place(record, write):
     assert (game.won, game.source, game.simulated) == (True, "human", False)
 
 
+def test_stray_spaces_change_nothing(record, write, vocabulary):
+    record["objects"][1]["category"], record["qas"][0]["question"] = " dog ", " Is\u00a0it a  car ? "
+    [game] = read_games(write(record))
+    assert game.scene.objects[game.target].category == "dog"
+    assert vocabulary.encode(game.exchanges[0].question) == vocabulary.encode("is it a car?")
+
+
 def test_spatial_vector_has_y_pointing_up(record, write):
     [game] = read_games(write(record))
     assert game.scene.spatial(1) == pytest.approx((0.5, -0.5, 0.7, 0, 0.6, -0.25, 0.2, 0.5))

@@ -133,6 +133,8 @@ def test_gdse_trains_on_the_modulo_schedule_and_keeps_its_vocabulary(trained, vo
         parlai(f"{flags} -eps {epochs} -veps 99 -mf {tmp_path}/{epochs}")
         guessers.append(read_checkpoint(tmp_path / str(epochs))["model"]["guesser.category.weight"])
     assert torch.equal(guessers[0], guessers[1]) and not torch.equal(guessers[1], guessers[2])
+    parlai(f"{flags} -eps 4 -veps 99 -mf {tmp_path}/3 --validation-metric loss")
+    assert read_checkpoint(tmp_path / "3")["examples_seen"] == 4 * len(games)
     agent = create_agent(ParlaiParser(True, True).parse_args(["-mf", f"{tmp_path}/4", "-dt", "valid"]))
     assert isinstance(agent, TorchGeneratorAgent)
     assert set(agent.model.vocabulary.words) >= set(vocabulary.words)

@@ -44,6 +44,7 @@ class PlayerAgent(TorchAgent):
     player: Any
     """The model's class."""
     task: str
+    _number_grad_accum: int
 
     @classmethod
     def add_player_args(
