@@ -8,7 +8,7 @@ from parlai_nrq.chats.records import lower_keys, read_records
 from parlai_nrq.chats.text import located
 from parlai_nrq.errors import NrqError
 from parlai_nrq.files import StrPath
-from parlai_nrq.redundancy.rows import check_version, id_of, required_text
+from parlai_nrq.redundancy.rows import check_version, id_of, number_of, required_text
 from parlai_nrq.redundancy.text import Ask, asks_in
 
 FORMAT_VERSION = 1
@@ -59,12 +59,10 @@ def _parse_pair(record: dict[str, Any]) -> LabelledPair:
     question, persona = (required_text(record.get(name), name) for name in ("question", "persona"))
     if not (question and persona):
         raise NrqError(f"'{'persona' if question else 'question'}' is empty")
-    label, score = (
-        _LABELS.get(str(record.get("label")).strip().lower().removesuffix(".0")),
-        record.get("score"),
-    )
+    label = _LABELS.get(str(record.get("label")).strip().lower().removesuffix(".0"))
+    score = number_of(record, "score")
     if label is None:
         raise NrqError(f"'label' must be yes or no, not {record.get('label')!r}")
-    if score is not None and not (isinstance(score, int | float) and 0 <= score <= 1):
+    if score is not None and not 0 <= score <= 1:
         raise NrqError(f"'score' must be a number from 0 to 1, not {score!r}")
     return LabelledPair(id_of(record, "id", question), parse_ask(question), persona, label, score)

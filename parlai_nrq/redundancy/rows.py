@@ -1,5 +1,6 @@
 """NRQ rows, in the release format of Mai and Carson-Berndsen."""
 
+import math
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -115,8 +116,18 @@ def parse_row(record: dict[str, Any], default_id: str) -> Row:
 
 
 def check_version(record: dict[str, Any], newest: int) -> None:
-    if str(version := record.get("version") or 1) not in map(str, range(1, newest + 1)):
-        raise NrqError(f"has format version {version}; upgrade parlai-nrq to open it")
+    if (version := number_of(record, "version") or 1) > newest:
+        raise NrqError(f"has format version {version:g}; upgrade parlai-nrq to open it")
+
+
+def number_of(record: dict[str, Any], name: str) -> float | None:
+    """An optional number, which a spreadsheet or data frame may have turned into "3" or 3.0."""
+    if (value := record.get(name)) in (None, ""):
+        return None
+    with suppress(ValueError):
+        if math.isfinite(number := float(str(value))):
+            return number
+    raise NrqError(f"'{name}' must be a number, not {value!r}")
 
 
 def id_of(record: dict[str, Any], name: str, default: str) -> str:
@@ -130,18 +141,19 @@ def required_text(value: Any, name: str) -> str:
         raise NrqError(f"'{name}' must be text, not {describe(value)}")
     if len(value) > limits.MAX_TURN_CHARS:
         raise NrqError(f"'{name}' may hold {limits.MAX_TURN_CHARS:,} characters at most")
-    return clean(value)
+    # Line breaks alone need no cleaning, which would take half of the time to read a dataset.
+    return value.strip() if value.replace("\n", "").isprintable() else clean(value)
 
 
 def _span_of(named: Any, reply: str) -> Span | None:
     fields = lower_keys(named) if isinstance(named, dict) else {"question": named}
-    question, start = fields.get("question"), fields.get("start")
+    question, start = fields.get("question"), number_of(fields, "start")
     if not question:
         questions = find_questions(reply)
         return (questions[-1].start, questions[-1].end) if questions else None
     question = required_text(question, "negative_question")
-    if isinstance(start, int) and start >= 0 and reply.startswith(question, start):
-        return start, start + len(question)
+    if start is not None and start >= 0 and reply.startswith(question, int(start)):
+        return int(start), int(start) + len(question)
     return locate(question, reply)
 
 

@@ -53,12 +53,18 @@ def padded(record):
     }
 
 
+def numbers_as(spell, rows):
+    return json.dumps(json.loads(json.dumps(rows), parse_int=spell, parse_float=spell)).encode()
+
+
 @FORMATS
 @pytest.mark.parametrize(
     ("suffix", "save"),
     [
         (".txt", lambda rows: ("\ufeff" + "\r\n\r\n".join(map(json.dumps, rows))).encode()),
         (".json", lambda rows: json.dumps(rows, indent=2, ensure_ascii=False).encode()),
+        (".json", lambda rows: numbers_as(str, rows)),
+        (".json", lambda rows: numbers_as(float, rows)),
         (".jsonl.gz", lambda rows: gzip.compress("\n".join(map(json.dumps, rows)).encode())),
         (".jsonl", lambda rows: "\n".join(json.dumps(padded(row)) for row in rows).encode()),
     ],
@@ -99,6 +105,7 @@ def test_half_an_emoji_does_not_reach_the_tokenizer(jsonl, tmp_path):
         (read_rows, ROW, {"version": 2}, "upgrade parlai-nrq"),
         (read_pairs, PAIR, {"label": "maybe"}, "'label' must be yes or no"),
         (read_pairs, PAIR, {"persona": ""}, "'persona' is empty"),
+        (read_pairs, PAIR, {"score": "n/a"}, "'score' must be a number"),
         (read_pairs, PAIR, {"score": 7}, "from 0 to 1"),
         (read_pairs, PAIR, {"version": 2}, "upgrade parlai-nrq"),
     ],
