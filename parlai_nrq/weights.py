@@ -53,13 +53,11 @@ class Weights:
         if self.lora_rank:
             add_lora(model, self.lora_rank)
         try:
-            missing, unexpected = model.load_state_dict(self.tensors, strict=self.description is not None)
+            _, unexpected = model.load_state_dict(self.tensors, strict=self.description is not None)
         except RuntimeError as error:
             raise NrqError(f"the stored weights do not fit {self.base}") from error
         if unexpected:
             raise NrqError(f"the stored weights do not fit {self.base}, which has no {unexpected[0]}")
-        if lacking := next((name for name in missing if self.tensors and ".lora_" in name), None):
-            raise NrqError(f"the stored weights do not fit {self.base}: they lack {lacking}")
 
 
 def set_trainable(model: nn.Module, start: Weights, lora_rank: int) -> bool:

@@ -71,7 +71,10 @@ def test_the_wrong_model_is_refused(adapter, name, cause):
         zoo.find_weights(name, "facts")
 
 
-def test_an_adapter_that_lacks_a_tensor_is_refused(adapter, tiny_folder):
-    adapter.popitem()
-    with pytest.raises(NrqError, match="they lack"):
-        Weights("chat", "tiny", 2, adapter).load_into(load_backbone(tiny_folder("t5")).model)
+def test_an_adapter_may_leave_layers_out_but_not_name_unknown_ones(adapter, tiny_folder):
+    name, tensor = adapter.popitem()
+    Weights("chat", "tiny", 2, adapter).load_into(load_backbone(tiny_folder("t5")).model)
+    with pytest.raises(NrqError, match="which has no other"):
+        Weights("chat", "tiny", 2, {f"other.{name}": tensor}).load_into(
+            load_backbone(tiny_folder("t5")).model
+        )
