@@ -169,6 +169,8 @@ def _load_pretrained(name: str, dtype: torch.dtype) -> Backbone:
         type(config) in transformers.MODEL_FOR_MASKED_LM_MAPPING and not getattr(config, "is_decoder", False)
     ):
         raise unsupported
+    if not hasattr(config.get_text_config(), "num_attention_heads"):
+        raise NrqError(f"{name} has no attention layers. Purely recurrent models are not supported.")
     if config.model_type == "t5" and dtype == torch.float16:
         raise NrqError(f"{name} overflows in float16, as every T5 does. Use bfloat16 or float32.")
     model, report = from_pretrained(_auto_class(config), name, dtype=dtype, output_loading_info=True)

@@ -51,7 +51,6 @@ MODELS = {
     "bart": ("bart", BART | {"decoder_start_token_id": 2}),
     "blenderbot": ("blenderbot", BART | {"scale_embedding": True, "decoder_start_token_id": 1}),
     "llama": ("llama", LLAMA),
-    "mamba": ("mamba", {"hidden_size": 32, "num_hidden_layers": 2}),
     "windowed": ("mistral", LLAMA | {"sliding_window": 12}),
     "gpt2": (
         "gpt2",

@@ -81,12 +81,14 @@ def test_a_reply_ends_where_the_chat_template_ends_it(tiny):
 def test_what_is_not_a_generator_gets_one_line(tiny, tmp_path):
     transformers.BertConfig().save_pretrained(tmp_path / "bert")
     transformers.MarianConfig().save_pretrained(tmp_path / "marian")
+    transformers.MambaConfig().save_pretrained(tmp_path / "mamba")
     transformers.T5Config().save_pretrained(tmp_path / "no weights")
     tiny("bart").model.save_pretrained(tmp_path / "no tokenizer")
     (tmp_path / "text").write_text("hello")
     causes = {
         "bert": "is a bert model",
         "marian": "is a marian model",
+        "mamba": "has no attention layers",
         "no weights": "cannot be loaded",
         "no tokenizer": "tokenizer",
         "text": "is not a model file",

@@ -94,10 +94,3 @@ def test_the_passage_cache_encodes_only_what_is_new_or_was_evicted():
         assert cache.states(passages, encode).tolist() == list(sum(passages, ()))
     assert encoded == [[a, b], [c], [b], [long]]
     assert cache.size <= cache.limit
-
-
-def test_a_recurrent_model_can_be_packed(tiny, batch):
-    generator = tiny("mamba")
-    expected = generator(*batch).logits
-    prepare_for_inference(generator)
-    torch.testing.assert_close(generator(*batch).logits, expected, atol=1e-4, rtol=1e-4)
