@@ -38,6 +38,7 @@ def gist(text: str) -> tuple[str, ...]:
 
 class Memory:
     def __init__(self) -> None:
+        self._unquoted: list[Statement]
         self._restore(0, (), ())
 
     @property

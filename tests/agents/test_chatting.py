@@ -168,3 +168,10 @@ def test_the_interactive_and_self_chat_commands(parlai, tiny_folder, tmp_path, m
         parlai(f"self_chat {flags} --nrq-turns 3 -bs {size} --outfile {tmp_path}/{size}") for size in (1, 4)
     ]
     assert chats[0] == chats[1] and len(chats[0]) == 4
+
+
+def test_display_model_gets_no_batch(parlai, tiny_folder, capsys):
+    parlai(
+        f"display_model -t nrq -n 1 -m nrq_bb2 --backbone {tiny_folder('t5')} --label-truncate 8 --no-cuda"
+    )
+    assert "model:" in capsys.readouterr().out

@@ -161,6 +161,11 @@ def test_dropout_is_on_in_training_and_off_in_validation(agent, in_one_batch):
     assert losses[0] != losses[2] and losses[1] == losses[3] and math.isfinite(sum(losses))
 
 
+def test_training_is_batched_by_default():
+    sizes = [setup_args().parse_args(["-m", model])["batchsize"] for model in ("nrq_bb2", "nrq_detector")]
+    assert sizes == [8, 32]
+
+
 def test_one_epoch_is_the_default_only_where_nothing_else_stops_the_run(tmp_path):
     (tmp_path / "preset.opt").write_text('{"max_train_steps": 9}')
     epochs = [

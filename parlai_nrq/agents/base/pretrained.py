@@ -56,7 +56,8 @@ class PretrainedAgent(TorchAgent):
             validation_metric="loss",
             validation_share_agent=True,
         )
-        if not (partial_opt or {}).get("interactive_mode"):
+        # Only training and evaluation have this flag. Other commands refuse a batch.
+        if "aggregate_micro" in (partial_opt or {}):
             parser.set_defaults(batchsize=cls.default_batch_size)
         if not says_when_to_stop(partial_opt):
             parser.set_defaults(num_epochs=1)
@@ -109,6 +110,8 @@ class PretrainedAgent(TorchAgent):
         opt["learningrate"] = self._rate
         was_reset = self.init_optim(trained, states.get("optimizer"), states.get("optimizer_type"))
         self.build_lr_scheduler(states, hard_reset=not states or bool(was_reset))
+        if self.use_cuda and opt["optimizer"] == "adamw" and not self.optimizer.state:
+            self.optimizer.param_groups[0]["fused"] = True  # one kernel for hundreds of small tensors
         opt["learningrate"] = typed  # saved as typed, so that another rank gets its own default
         self._number_training_updates = states.get("number_training_updates", 0)
 

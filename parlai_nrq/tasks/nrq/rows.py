@@ -39,7 +39,7 @@ class DefaultTeacher(ListTeacher[Row]):
         parser.add_argument_group("NRQ data").add_argument(
             "--nrq-data",
             metavar="DIR",
-            help="A folder with train.txt, valid.txt and test.txt, or one file of rows. Default: the starter set.",
+            help="A folder with train.txt, valid.txt and test.txt, or one file. Default: the starter set.",
         )
         return parser
 
