@@ -55,6 +55,8 @@ class Formatter:
     def __init__(self, backbone: Backbone, layout: Layout) -> None:
         self.backbone, self.layout = backbone, layout
         self.encode = lru_cache(maxsize=1 << 19)(self._encode)
+        # The inputs of one example differ in one group of facts, and share the others.
+        self._group = lru_cache(maxsize=4096)(self._format_group)
         self._room = backbone.max_positions - len(backbone.passage_prefix) - len(backbone.passage_suffix)
         self._separator = (
             self.encode(backbone.turn_separator) if backbone.model.config.model_type != "t5" else ()
@@ -93,11 +95,14 @@ class Formatter:
     def _fact_groups(self, situation: Situation, opening: str, closing: Ids, room: int) -> Iterator[Ids]:
         size = self.layout.facts_per_passage
         for prefix, facts in ((PARTNER_PREFIX, situation.partner_facts), (OWN_PREFIX, situation.own_facts)):
-            head = self.encode(opening + prefix)
-            share = min(_FACT_TOKENS, max(1, (room - len(head) - len(closing)) // size))
             for start in range(0, len(facts), size):
-                group = (self.encode(f" {fact}")[:share] for fact in facts[start : start + size])
-                yield (*head, *chain.from_iterable(group), *closing)[-room:]
+                yield self._group(opening + prefix, facts[start : start + size], closing, room)
+
+    def _format_group(self, heading: str, facts: tuple[str, ...], closing: Ids, room: int) -> Ids:
+        head = self.encode(heading)
+        share = min(_FACT_TOKENS, max(1, (room - len(head) - len(closing)) // self.layout.facts_per_passage))
+        body = chain.from_iterable(self.encode(f" {fact}")[:share] for fact in facts)
+        return (*head, *body, *closing)[-room:]
 
 
 class ChatTemplateFormatter(Formatter):

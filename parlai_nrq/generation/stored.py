@@ -28,7 +28,7 @@ def _open_backbone(weights: Weights, dtype: torch.dtype) -> Backbone:
 
 def open_for_inference(weights: Weights, device: torch.device, precision: str = "auto") -> Generator:
     generator = build_generator(_open_backbone(weights, compute_dtype(precision, device))).to(device).eval()
-    prepare_for_inference(generator, int8=precision == "int8")
+    prepare_for_inference(generator, int8=precision == "int8", half=precision == "auto")
     return generator
 
 

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from parlai_nrq.errors import NrqError
 from parlai_nrq.generation.hub import from_pretrained
 from parlai_nrq.generation.lora import has_adapter, merge_lora
+from parlai_nrq.redundancy.deberta import shorten_attention
 from parlai_nrq.redundancy.encoder import TextEncoder, best_device
 from parlai_nrq.redundancy.text import Ask, Statement
 from parlai_nrq.weights import Weights, set_trainable
@@ -58,6 +59,7 @@ class Classifier(TextEncoder):
             raise NrqError(f"{weights.base} is not an encoder such as RoBERTa, DeBERTa or XLNet")
         super().__init__(_Scorer(encoder), tokenizer)
         weights.load_into(self.model)
+        shorten_attention(self.model)
 
     @classmethod
     def for_inference(cls, weights: Weights, device: torch.device | None = None) -> "Classifier":

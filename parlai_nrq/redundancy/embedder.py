@@ -25,7 +25,7 @@ class Embedder(TextEncoder):
     def __init__(self, name: str = SENTENCE_MODEL, device: torch.device | None = None) -> None:
         from transformers import AutoModel
 
-        super().__init__(from_pretrained(AutoModel, name), self.load_tokenizer(name))
+        super().__init__(from_pretrained(AutoModel, name, dtype=torch.float32), self.load_tokenizer(name))
         self.to(device or best_device()).eval()
         # SimCSE keeps the sentence in its first token; sentence-transformers, in the mean.
         self._first_token = "simcse" in name.lower()

@@ -10,7 +10,7 @@ from parlai_nrq.generation.hub import from_pretrained
 
 MAX_TOKENS = 192
 # Small batches of like lengths waste least on padding; a GPU needs large ones to be busy.
-_BATCH_TOKENS = {"cpu": 1024, "cuda": 65536}
+_BATCH_TOKENS = {"cpu": 1024, "cuda": 16384}
 
 
 def best_device() -> torch.device:

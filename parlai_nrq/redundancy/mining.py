@@ -91,7 +91,7 @@ class Miner:
 
     def mine(self, chats: Sequence[Chat]) -> tuple[list[Row], Counter[str]]:
         """A row for each reply's best-answered question, and why other replies that ask gave none."""
-        replies, mistakes, dropped = [], [], Counter[str]()
+        replies, mistakes, unpaired = [], [], []
         for chat in chats:
             own = [
                 r for r in replies_of(chat) if r.position >= chat.seed_turns and find_questions(r.row.reply)
@@ -102,7 +102,7 @@ class Miner:
                     question = next(q for q in questions if q.text == verdict.question)
                     mistakes.append(replace(row, span=(question.start, question.end), redundant=True))
                 elif following is None or not following.facts:
-                    dropped[NO_FACT if following else NO_ANSWER] += 1
+                    unpaired.append((row, NO_FACT if following else NO_ANSWER))
                 else:
                     replies.append(
                         ([replace(row, span=(q.start, q.end)) for q in questions], following.facts)
@@ -116,13 +116,16 @@ class Miner:
             if negatives := tuple(fact for score, fact in best if score >= ANSWERS):
                 answered.append(replace(row, negatives=negatives))
             else:
-                dropped[IRRELEVANT] += 1
+                unpaired.append((row, IRRELEVANT))
         # People ask redundant questions too. Such a row would teach the opposite of its lesson.
         cases = [Case([ask_of(row)], [Statement(fact) for fact in row.partner_facts]) for row in answered]
         verdicts = self.judge.judge(cases, self._probabilities)
         kept = [row for row, verdict in zip(answered, verdicts, strict=True) if not verdict.redundant]
-        dropped[ALREADY_KNOWN] += len(answered) - len(kept)
-        return kept + mistakes, dropped
+        dropped = Counter({ALREADY_KNOWN: len(answered) - len(kept)})
+        if self.self_play:
+            # Its good questions stay too, or the mistakes would teach it to stop asking.
+            return kept + mistakes + [row for row, _ in unpaired], dropped
+        return kept, dropped + Counter(reason for _, reason in unpaired)
 
     def _review(self, chat: Chat, replies: Sequence[Reply]) -> list[Verdict]:
         if not self.self_play:

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from functools import lru_cache
 
 from parlai_nrq.chats import find_questions
 
@@ -13,6 +14,8 @@ _PROMPT_WORDS = 20
 _STATEMENT_WORDS = 60
 # A reply this short ("Me too.") leans on the turn before it, even if that asked nothing.
 _LEANING_WORDS = 6
+# `Guard.check` is handed the whole chat again at every turn.
+_REMEMBERED_TURNS = 20_000
 
 _SENTENCE_BREAK = re.compile(r"(?<=[.!?])\s+|\n+")
 
@@ -71,7 +74,8 @@ def pieces_of(text: str) -> list[str]:
     return [" ".join(piece) for piece in pieces]
 
 
-def statements_in(text: str, previous: str = "", turn: int = -1) -> list[Statement]:
+@lru_cache(maxsize=_REMEMBERED_TURNS)
+def statements_in(text: str, previous: str = "", turn: int = -1) -> tuple[Statement, ...]:
     """A turn as statements. `previous` is the other speaker's turn before it."""
     prompt = prompt_of(text, previous)
-    return [Statement(piece, "" if number else prompt, turn) for number, piece in enumerate(pieces_of(text))]
+    return tuple(Statement(piece, "" if at else prompt, turn) for at, piece in enumerate(pieces_of(text)))

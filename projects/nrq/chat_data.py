@@ -14,7 +14,7 @@ from parlai_nrq.redundancy.mining import ask_of
 from parlai_nrq.redundancy.rows import Row, read_rows
 from parlai_nrq.tasks.nrq.rows import STARTER
 
-SELF_PLAY_ROUNDS = 3
+SELF_PLAY_ROUNDS = 2
 _SELF_PLAY_CHATS, _SELF_PLAY_TURNS, _SEED_TURNS = 512, 16, 24
 _SAME_QUESTION = 0.85
 
@@ -79,8 +79,7 @@ def without_held_out(rows: list[Row]) -> list[Row]:
     return [
         row
         for row in rows
-        if row.negatives
-        or (row.redundant and not any(map(written.is_held_out, (*row.partner_facts, row.text))))
+        if not (row.redundant and any(map(written.is_held_out, (*row.partner_facts, row.text))))
     ]
 
 
@@ -105,7 +104,7 @@ def self_play(run: Run, model: str, number: int) -> None:
     )
     parlai(
         f"nrq_build --nrq-chats {folder / 'chats.jsonl'} --out {folder} --split train --self-play true "
-        "--judge detector --screen none --siblings 2"
+        f"--judge {run.model('detector_start')} --screen none --siblings 2"
     )
     rounds = [run.out / "self_play" / str(earlier) / "train.txt" for earlier in range(1, number + 1)]
     rows = without_held_out([row for path in rounds for row in read_rows(path)])

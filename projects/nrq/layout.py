@@ -52,11 +52,11 @@ class Run:
         with atomic_write(self.out / "results" / f"{name}.json") as file:
             json.dump(result, file, indent=1)
 
-    def train(self, name: str, steps: int, batch: int, flags: str) -> None:
+    def train(self, name: str, steps: int, batch: int, flags: str, seed: int = 1) -> None:
         """A training run that resumes from its checkpoint, with a rate that warms up and falls to zero."""
         steps = self.scaled(steps)
         parlai(
-            f"train_model -mf {self.model(name)} --max-train-steps {steps} -bs {self.scaled(batch)} --seed 1 "
+            f"train_model -mf {self.model(name)} --max-train-steps {steps} -bs {self.scaled(batch)} --seed {seed} "
             f"--lr-scheduler linear --warmup-updates {min(50, steps // 2)} --log-every-n-steps 100 "
             f"--short-final-eval true --validation-max-exs {self.scaled(1000)} {flags}"
         )

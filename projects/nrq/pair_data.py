@@ -1,6 +1,7 @@
 """The classifiers' data: labelled pairs, and a larger pool that the judge scores for the detector."""
 
 import random
+import shutil
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -42,13 +43,13 @@ def _statement(chat: Chat, position: int, fact: int | None) -> Statement:
     return Statement((turn.facts or ())[fact])
 
 
-def mined_pairs(run: Run) -> tuple[list[LabelledPair], set[str]]:
-    """The model-labelled pairs of data/mined_labels, which points into the corpora, and the held-out chats.
+def mined_pairs(run: Run, labels: str = "mined_labels") -> tuple[list[LabelledPair], set[str]]:
+    """The model-labelled pairs of a file in data/, which points into the corpora, and the held-out chats.
 
     An id is the chat, the question's place, and whether the evidence is a fact or a turn.
     """
     chats = {chat.id: chat for name in CORPORA for chat in run.chats(name)}
-    groups = [group for _, group in read_records(HERE / "data" / "mined_labels.jsonl.gz")]
+    groups = [group for _, group in read_records(HERE / "data" / f"{labels}.jsonl.gz")]
     splits = assign_splits((group["chat"] for group in groups), MINED_HELD_OUT)
     pairs = []
     for group in groups:
@@ -99,6 +100,19 @@ def labelled(run: Run) -> None:
     write_records(folder / "mined_valid.jsonl", (p.to_record() for p in mined if chat_of(p) in held_out))
     for split in ("valid", "test"):
         write_records(folder / f"{split}.jsonl", (pair.to_record() for pair in paper_pairs(run, split)))
+
+
+def doubtful(run: Run) -> None:
+    """A second round: pairs that the first judge was unsure of, the paper's again, and a third of the rest."""
+    first, folder = run.out / "pairs", run.out / "doubtful"
+    pairs = mined_pairs(run, "doubtful_labels")[0]
+    write_records(run.out / "distilled" / "doubtful.part", (pair.to_record() for pair in pairs * 2))
+    pairs = (
+        pairs * 2 + paper_pairs(run, "train") * _PAPER_REPEATS + list(read_pairs(first / "train.jsonl"))[::3]
+    )
+    write_records(folder / "train.jsonl", (pair.to_record() for pair in pairs))
+    for split in ("valid", "test"):
+        shutil.copy(first / f"{split}.jsonl", folder)
 
 
 def distilled(run: Run, name: str) -> None:
@@ -173,6 +187,4 @@ def gather_distilled(run: Run) -> None:
     parts = [*sorted((run.out / "distilled").glob("*.part")), run.out / "pairs" / "train.jsonl"]
     (run.out / "distilled" / "train.jsonl").write_bytes(b"".join(part.read_bytes() for part in parts))
     for split in ("valid", "test"):
-        (run.out / "distilled" / f"{split}.jsonl").write_bytes(
-            (run.out / "pairs" / f"{split}.jsonl").read_bytes()
-        )
+        shutil.copy(run.out / "pairs" / f"{split}.jsonl", run.out / "distilled")

@@ -6,6 +6,7 @@ from collections import defaultdict
 import torch
 import torch.nn.functional as F
 from layout import Run
+from ship import ship
 
 from parlai_nrq.files import atomic_write
 from parlai_nrq.generation.lora import add_lora
@@ -52,3 +53,4 @@ def train(run: Run) -> None:
             print(f"step {step}: loss {loss.item():.3f}", flush=True)
     with atomic_write(run.model("search"), "wb") as file:
         torch.save(snapshot(embedder.model, Weights("search", SENTENCE_MODEL, RANK)).to_checkpoint(), file)
+    ship("search", run.model("search"))

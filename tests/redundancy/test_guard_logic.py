@@ -76,9 +76,9 @@ def test_the_texts_that_trained_classifiers_depend_on():
     assert str(Ask("Any pets?")) == ">> [Any pets?]"
     assert statements_in("Two.", "Any pets? Tell me.", 4)[0].turn == 4
     assert [str(said) for said in statements_in("Two.", "Any pets? I wonder.")] == ["Any pets? >> Two."]
-    assert statements_in("I have two cats and a very old dog.", "Hello.") == [
-        Statement("I have two cats and a very old dog.")
-    ]
+    assert statements_in("I have two cats and a very old dog.", "Hello.") == (
+        Statement("I have two cats and a very old dog."),
+    )
 
 
 @given(st.lists(st.sampled_from(["word " * 50, "end.", "why?", "\n", "a"]), max_size=12).map(" ".join))

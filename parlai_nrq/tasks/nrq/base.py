@@ -1,6 +1,7 @@
 """What the NRQ teachers share: a list of one-turn episodes, read once."""
 
 import json
+import gc
 import random
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
@@ -22,6 +23,7 @@ from parlai_nrq.redundancy.splits import assign_splits
 Item = TypeVar("Item")
 Part = TypeVar("Part")
 _HELD_OUT = 0.1
+_MANY_ITEMS = 5000
 
 
 class ListTeacher(FixedDialogTeacher, ABC, Generic[Item]):
@@ -53,6 +55,8 @@ class ListTeacher(FixedDialogTeacher, ABC, Generic[Item]):
                 raise NrqError(f"{source} holds nothing for -t {self.name} -dt {self.split}")
             logging.info(f"{self.name} {self.split}: {len(items):,} examples from {source}")
             self.items = items
+            if len(items) > _MANY_ITEMS:
+                gc.freeze()  # or the collector walks them all every few steps, for half a second
             self._order = _shuffled(len(items), self._shuffle_seed(), self._served_before())
         # Shuffled, every process draws from all the items. In order, each has its own share.
         self._mine = (
