@@ -84,7 +84,7 @@ def without_held_out(rows: list[Row]) -> list[Row]:
 
 
 def seeds(run: Run) -> None:
-    """Openings for self-chat: whole ones from msc.valid to choose settings on, and ones of any length to learn from."""
+    """Openings for self-chat: from msc.valid to choose settings on, and from msc.train to learn from."""
     rng = random.Random(0)
     valid = [replace(chat, turns=chat.turns[:_SEED_TURNS]) for chat in run.chats("msc", "valid")]
     write_records(run.out / "seeds" / "valid.jsonl", map(chat_record, valid[: run.scaled(len(valid))]))
@@ -95,12 +95,12 @@ def seeds(run: Run) -> None:
 
 
 def self_play(run: Run, model: str, number: int) -> None:
-    """Let a model talk to itself, and mine its chats. The detector marks them: the judge must grade, not teach."""
+    """Let a model talk to itself, and mine its chats. The detector marks them, as the judge grades."""
     folder = run.out / "self_play" / str(number)
     parlai(
         f"self_chat -mf {run.model(model)} --nrq-seeds {run.out / 'seeds' / f'train{number}.jsonl'} "
-        f"--nrq-turns {_SELF_PLAY_TURNS} -bs 256 --guard false --selfchat-judge false --display-examples false "
-        f"--outfile {folder / 'chats'}"
+        f"--nrq-turns {_SELF_PLAY_TURNS} -bs 256 --guard false --selfchat-judge false "
+        f"--display-examples false --outfile {folder / 'chats'}"
     )
     parlai(
         f"nrq_build --nrq-chats {folder / 'chats.jsonl'} --out {folder} --split train --self-play true "

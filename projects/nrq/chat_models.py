@@ -34,7 +34,7 @@ def warm(run: Run) -> None:
 def _continue(
     run: Run, name: str, start: str, steps: int, flags: str, self_play: tuple[int, int] | None = None
 ) -> None:
-    """Plain dialogue and NRQ rows in each batch; with `self_play`, also the rows up to that round, at that share."""
+    """Plain dialogue and NRQ rows in each batch. `self_play` adds the rows up to a round, at a share."""
     rows = f"nrq:nrq_data={run.out / 'rows' / 'all'}"
     shares = {f"nrq:chats:nrq_chats={run.annotated(name)}": share for name, share in CORPUS_SHARES.items()}
     shares[rows] = ROWS_SHARE

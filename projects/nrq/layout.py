@@ -56,9 +56,10 @@ class Run:
         """A training run that resumes from its checkpoint, with a rate that warms up and falls to zero."""
         steps = self.scaled(steps)
         parlai(
-            f"train_model -mf {self.model(name)} --max-train-steps {steps} -bs {self.scaled(batch)} --seed {seed} "
-            f"--lr-scheduler linear --warmup-updates {min(50, steps // 2)} --log-every-n-steps 100 "
-            f"--short-final-eval true --validation-max-exs {self.scaled(1000)} {flags}"
+            f"train_model -mf {self.model(name)} --max-train-steps {steps} -bs {self.scaled(batch)} "
+            f"--seed {seed} --lr-scheduler linear --warmup-updates {min(50, steps // 2)} "
+            f"--log-every-n-steps 100 --short-final-eval true "
+            f"--validation-max-exs {self.scaled(1000)} {flags}"
         )
 
 

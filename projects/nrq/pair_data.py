@@ -60,7 +60,7 @@ def mined_pairs(run: Run, labels: str = "mined_labels") -> tuple[list[LabelledPa
             id = f"{chat.id} {position}:{start} {'turn' if fact is None else 'fact'}"
             pairs.append(LabelledPair(id, ask, str(_statement(chats[source], at, fact)), label >= 0.5, label))
             if label == 1 and fact is not None and (source, at) == (chat.id, position + 1):
-                # The turn that stated the answer makes asking again redundant. Mining seldom finds such repeats.
+                # The answering turn makes asking again redundant. Mining seldom finds such repeats.
                 said = statements_in(chat.turns[at].text, text[:end])
                 if len(said) == 1 and position % 3 == 0:
                     pairs.append(LabelledPair(id, replace(ask, previous=""), str(said[0]), True))
@@ -103,7 +103,7 @@ def labelled(run: Run) -> None:
 
 
 def doubtful(run: Run) -> None:
-    """A second round: pairs that the first judge was unsure of, the paper's again, and a third of the rest."""
+    """A second round: pairs that the first judge doubted, the paper's again, and a third of the rest."""
     first, folder = run.out / "pairs", run.out / "doubtful"
     pairs = mined_pairs(run, "doubtful_labels")[0]
     write_records(run.out / "distilled" / "doubtful.part", (pair.to_record() for pair in pairs * 2))

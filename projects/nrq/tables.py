@@ -14,7 +14,8 @@ def _compare(run: Run, name: str, baseline: str, methods: dict[str, str], length
     """On a GPU each method first runs in a process of its own; the last call gathers their results."""
     command = (
         f"nrq_compare --out {run.out / 'tables' / name} --nrq-seeds {run.data / 'nrq_paper' / 'seeds'} "
-        f"--nrq-turns {run.scaled(40)} --nrq-data {run.out / 'rows' / 'all'} --split test -bs 128 --baseline {baseline}"
+        f"--nrq-turns {run.scaled(40)} --nrq-data {run.out / 'rows' / 'all'} --split test "
+        f"-bs 128 --baseline {baseline}"
     )
     flags = [f"--method {shlex.quote(f'{label}={method}')}" for label, method in methods.items()]
     if torch.cuda.is_available():
@@ -46,8 +47,9 @@ def causal(run: Run) -> None:
     def talk(guard: bool) -> None:
         log = run.out / "tables" / "causal" / f"guard_{guard}".lower()
         parlai(
-            f"self_chat {_CAUSAL} --nrq-seeds {run.data / 'nrq_paper' / 'seeds'} --num-self-chats {run.scaled(10)} "
-            f"--nrq-turns {run.scaled(40)} --guard {guard} --display-examples false --outfile {log}"
+            f"self_chat {_CAUSAL} --nrq-seeds {run.data / 'nrq_paper' / 'seeds'} "
+            f"--num-self-chats {run.scaled(10)} --nrq-turns {run.scaled(40)} --guard {guard} "
+            f"--display-examples false --outfile {log}"
         )
 
     with ThreadPoolExecutor(2 if torch.cuda.is_available() else 1) as pool:

@@ -8,7 +8,7 @@ from layout import HERE
 
 from parlai_nrq.redundancy.text import Ask, Statement, statements_in
 
-# The two indirect facts of the paper's Table 6 test whether a model generalises, so nothing like them is learned.
+# The two indirect facts of the paper's Table 6 test generalisation, so nothing like them is an answer here.
 _TABLE_6 = re.compile(r"high ?school|allow.*\b(pet|dog|cat|animal)|\b(pet|dog|cat|animal)s?\b.*allow", re.I)
 
 

@@ -1,7 +1,7 @@
 """What the NRQ teachers share: a list of one-turn episodes, read once."""
 
-import json
 import gc
+import json
 import random
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
