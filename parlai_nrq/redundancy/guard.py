@@ -86,7 +86,7 @@ class Guard:
         probabilities = probabilities or self.classifier.probabilities
         with self._lock:
             suspects = self._search(cases)
-            scores = iter(probabilities([pair for pairs in suspects for pair in pairs]))
+            scores = iter(probabilities([(ask.beside(s.text), s) for pairs in suspects for ask, s in pairs]))
         return [
             self._verdict(case, [(next(scores), *pair) for pair in pairs])
             for case, pairs in zip(cases, suspects, strict=True)

@@ -1,7 +1,7 @@
 """The two things that the classifier compares: a question in its setting, and something said earlier."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 from parlai_nrq.chats import find_questions
@@ -31,6 +31,11 @@ class Ask:
     question: str
     lead: str = ""
     previous: str = ""
+
+    def beside(self, said: str) -> "Ask":
+        """The question as it is read beside a statement. The last turn is read once, as the statement:
+        in training data, what stands on both sides is nearly always a premise, not an answer."""
+        return replace(self, previous="") if said in " ".join(self.previous.split()) else self
 
     def __str__(self) -> str:
         reply = f"{last_words(self.lead, _LEAD_WORDS)} [{last_words(self.question, _QUESTION_WORDS)}]"

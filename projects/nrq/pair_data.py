@@ -24,6 +24,7 @@ from parlai_nrq.tasks.nrq.rows import STARTER
 PAPER_HELD_OUT = 0.25
 MINED_HELD_OUT = 0.06
 _PAPER_REPEATS = 4
+_WRITTEN = ("case/", "family/", "starter/")
 
 
 def paper_pairs(run: Run, split: str) -> list[LabelledPair]:
@@ -102,14 +103,27 @@ def labelled(run: Run) -> None:
         write_records(folder / f"{split}.jsonl", (pair.to_record() for pair in paper_pairs(run, split)))
 
 
+def _in_other_settings(pairs: list[LabelledPair], rng: random.Random) -> Iterator[LabelledPair]:
+    """The same verdicts with no turn before the question, or with the statement itself there."""
+    for pair in pairs:
+        said = pair.persona.rpartition(" >> ")[2]
+        is_written, draw = pair.id.startswith(_WRITTEN), rng.random()
+        stands_alone = len(pair.ask.question.split()) > (3 if is_written else 7)
+        if pair.ask.beside(said) != pair.ask or (stands_alone and draw < (0.3 if is_written else 0.12)):
+            yield replace(pair, ask=replace(pair.ask, previous=""))
+        elif stands_alone and is_written and draw > 0.88:
+            yield replace(pair, ask=replace(pair.ask, previous=said))
+
+
 def doubtful(run: Run) -> None:
-    """A second round: pairs that the first judge doubted, the paper's again, and a third of the rest."""
+    """A second round: pairs that the first judge doubted, other settings, and some of the first round."""
     first, folder = run.out / "pairs", run.out / "doubtful"
-    pairs = mined_pairs(run, "doubtful_labels")[0]
+    earlier, pairs = list(read_pairs(first / "train.jsonl")), mined_pairs(run, "doubtful_labels")[0]
+    paper = paper_pairs(run, "train")
+    paper_ids = {pair.id for pair in paper}
+    pairs += list(_in_other_settings([p for p in earlier + pairs if p.id not in paper_ids], random.Random(0)))
     write_records(run.out / "distilled" / "doubtful.part", (pair.to_record() for pair in pairs * 2))
-    pairs = (
-        pairs * 2 + paper_pairs(run, "train") * _PAPER_REPEATS + list(read_pairs(first / "train.jsonl"))[::3]
-    )
+    pairs += paper * _PAPER_REPEATS + earlier[::4]
     write_records(folder / "train.jsonl", (pair.to_record() for pair in pairs))
     for split in ("valid", "test"):
         shutil.copy(first / f"{split}.jsonl", folder)
@@ -159,11 +173,7 @@ def distilled(run: Run, name: str) -> None:
 def distilled_written(run: Run) -> None:
     """The written questions, each with what the search finds among all the written statements."""
     rng, judge = random.Random(0), Guard("judge")
-    pairs = [
-        p
-        for p in read_pairs(run.out / "pairs" / "train.jsonl")
-        if p.id.startswith(("case", "family", "starter"))
-    ]
+    pairs = [p for p in read_pairs(run.out / "pairs" / "train.jsonl") if p.id.startswith(_WRITTEN)]
     pairs = pairs[:: round(1 / run.scale) or 1]
     asks, texts = list(dict.fromkeys(p.ask for p in pairs)), list(dict.fromkeys(p.persona for p in pairs))
     nearest = torch.topk(judge.embed([str(ask) for ask in asks]) @ judge.embed(texts).T, 24).indices.tolist()
@@ -173,6 +183,28 @@ def distilled_written(run: Run) -> None:
         for at in rng.sample(near, 4)
     ]
     _write_scored(run, "written", judge, picks)
+
+
+def distilled_families(run: Run) -> None:
+    """The commonest questions against a wide reach of facts and short turns, for indirect answers."""
+    rng, judge = random.Random(0), Guard("judge")
+    turns = [turn for chat in read_chats([run.annotated("msc")]) for turn in chat.turns]
+    short = [turn.text for turn in turns if len(turn.text.split()) <= 20]
+    texts = list(dict.fromkeys([*short, *(fact for turn in turns for fact in turn.facts or ())]))
+    families = written.families()
+    asks = [
+        Ask(wording, "", rng.choice(short) if rng.random() < 0.7 else "")
+        for rank, family in enumerate(families[: run.scaled(len(families))])
+        for wording in family.wordings * (12 if rank < 25 else 2)  # the file starts with the commonest
+    ]
+    similarity = judge.embed([str(ask) for ask in asks]) @ judge.embed(texts).T
+    nearest = similarity.topk(min(1500, len(texts))).indices.tolist()
+    picks = [
+        (ask, Statement(texts[at]))
+        for ask, near in zip(asks, nearest, strict=True)
+        for at in rng.sample(near[:300], 8) + rng.sample(near, 12)
+    ]
+    _write_scored(run, "families", judge, picks)
 
 
 def _write_scored(run: Run, name: str, judge: Guard, pairs: list[tuple[Ask, Statement]]) -> None:

@@ -29,7 +29,7 @@ def judge_start(run: Run) -> None:
 
 def judge(run: Run) -> None:
     run.train(
-        "judge", 400, 96, f"{_on_pairs(run, 'doubtful')} --init-model {run.model('judge_start')} -lr 3e-4"
+        "judge", 480, 96, f"{_on_pairs(run, 'doubtful')} --init-model {run.model('judge_start')} -lr 3e-4"
     )
     ship("judge", run.model("judge"))
     calibration.calibrate(run, "judge")
