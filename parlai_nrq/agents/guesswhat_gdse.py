@@ -95,7 +95,8 @@ class GuesswhatGdseAgent(PlayerAgent, TorchGeneratorAgent):
     def build_model(self) -> Gdse:
         model = super().build_model()
         width = self.opt["answer_model_size"]
-        if width and model.answer_model is None and self._start == self.opt.get("init_model"):
+        is_new_run = self._should_initialize_optimizer() and self._start != self.opt.get("model_file")
+        if width and model.answer_model is None and is_new_run:
             model.add_answer_model(width)
         return model
 

@@ -56,7 +56,7 @@ def describe_games(games: Sequence[Game]) -> str:
     """Such as "120 simulated games". Logs say this, so that simulated data is always named as such."""
     simulated = sum(game.simulated for game in games)
     if simulated in (0, len(games)):
-        return f"{len(games):,} {'simulated' if simulated else 'human'} games"
+        return f"{len(games):,} {'simulated' if simulated else 'human'} game{'s' * (len(games) != 1)}"
     return f"{len(games):,} games, {simulated:,} of them simulated"
 
 

@@ -10,6 +10,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence
 
+from parlai_nrq.generation import packing
+
 State = tuple[Tensor, Tensor]
 
 
@@ -99,9 +101,13 @@ class _Recurrence(torch.autograd.Function):
     def forward(ctx: Any, inputs: Tensor, weight: Tensor, start: Tensor, sizes: list[int]) -> Tensor:
         gates = inputs.clone()
         states = [(start, torch.zeros_like(start))]
+        # A plain product rearranges the whole weight at every step. With few rows, that is half its time.
+        packs = weight.numel() > packing.LARGE and len(sizes) > 10 and torch.backends.mkldnn.is_available()
+        multiply = packing.pack_float32(weight, None) if packs else None
         for step, size in zip(gates.split(sizes), sizes, strict=True):
-            hidden, cell = states[-1]
-            states.append(advance(step.addmm_(hidden[:size], weight.t()), cell[:size]))
+            hidden, cell = (part[:size] for part in states[-1])
+            summed = step.add_(multiply(hidden)) if multiply else step.addmm_(hidden, weight.t())
+            states.append(advance(summed, cell))
         ctx.save_for_backward(gates, weight)
         ctx.states, ctx.sizes = states, sizes
         return torch.cat([hidden for hidden, _ in states[1:]])

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import torch
 
 from parlai_nrq.checkpoints import read_checkpoint
-from parlai_nrq.errors import InputError
+from parlai_nrq.errors import InputError, check_version
 from parlai_nrq.files import StrPath, atomic_write
 from parlai_nrq.guesswhat.gdse import Gdse
 from parlai_nrq.guesswhat.oracle import Oracle
@@ -36,8 +36,7 @@ def read_player(agent: str, path: StrPath) -> dict[str, Any]:
         raise InputError(
             path, None, f"is not a {agent} model" + (f", but a {about['agent']} one" if about else "")
         )
-    if about["version"] != VERSION:
-        raise InputError(path, None, f"has format version {about['version']}; this release reads {VERSION}")
+    check_version(about["version"], VERSION, path)
     return states
 
 

@@ -1,19 +1,19 @@
 """Score GuessWhat?! dialogues: accuracy, repeats, overlap and novelty."""
 
 import json
-from pathlib import Path
 from typing import Any
 
 from parlai.core.params import ParlaiParser
 from parlai.core.script import ParlaiScript, register_script
 
 from parlai_nrq.errors import NrqError
-from parlai_nrq.files import atomic_write, check_writable
+from parlai_nrq.files import atomic_write
 from parlai_nrq.guesswhat.display import format_score, markdown_table
 from parlai_nrq.guesswhat.games import read_dialogues
 from parlai_nrq.guesswhat.metrics import TrainingText, accuracy_p_value, harmonic_summaries, score
 from parlai_nrq.guesswhat.vocabulary import Vocabulary
 from parlai_nrq.scripts.base import command_parser
+from parlai_nrq.scripts.outputs import check_outputs
 
 VERSION = 1
 
@@ -33,10 +33,7 @@ class Score(ParlaiScript):
 
     def run(self) -> dict[str, Any]:
         opt = self.opt
-        if opt["json"]:
-            if Path(opt["json"]).resolve() in [Path(f).resolve() for f in (*opt["files"], opt["train"]) if f]:
-                raise NrqError(f"--json would overwrite the games in {opt['json']}")
-            check_writable(opt["json"])
+        check_outputs([opt["json"]], filter(None, [*opt["files"], opt["train"]]))
         runs = [read_dialogues(path) for path in opt["files"]]
         training = None
         if opt["train"]:

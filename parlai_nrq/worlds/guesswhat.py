@@ -17,12 +17,12 @@ from parlai.utils.distributed import all_gather_list, is_primary_worker
 from parlai.utils.misc import nice_report, warn_once
 
 from parlai_nrq.errors import NrqError
-from parlai_nrq.files import check_writable
 from parlai_nrq.guesswhat.datasets import describe_games
 from parlai_nrq.guesswhat.display import draw_scene, object_label, outcome, scene_line
 from parlai_nrq.guesswhat.games import Exchange, Game, parse_answer, write_games
 from parlai_nrq.guesswhat.metrics import TrainingText, score
 from parlai_nrq.guesswhat.mixing import training_games
+from parlai_nrq.scripts.outputs import check_outputs
 from parlai_nrq.tasks.guesswhat import announce, games_in
 
 
@@ -241,12 +241,8 @@ def _log_path(opt: Opt) -> str | None:
 
 
 def _check_log(opt: Opt, path: Path | str | None) -> None:
-    if not path:
-        return
-    data = Path(opt["guesswhat_data"] or "").resolve()
-    if opt["guesswhat_data"] and Path(path).resolve() in data.glob("guesswhat.*.jsonl*"):
-        raise NrqError(f"the log would overwrite the games in {path}")
-    check_writable(path)
+    data = opt["guesswhat_data"]
+    check_outputs([path], Path(data).expanduser().glob("guesswhat.*.jsonl*") if data else [])
 
 
 def _save(path: Path | str, games: list[Game]) -> None:

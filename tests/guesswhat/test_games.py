@@ -137,6 +137,6 @@ def test_a_failed_download_leaves_nothing(tmp_path, served, content, message):
 
 def test_a_folder_may_hold_unpacked_files(tmp_path, record, write):
     write(record, name="guesswhat.train.jsonl")
-    assert datasets.describe_games(datasets.load_split(tmp_path, "train")) == "1 human games"
+    assert datasets.describe_games(datasets.load_split(tmp_path, "train")) == "1 human game"
     with pytest.raises(InputError, match=r"holds neither guesswhat\.test\.jsonl\.gz"):
         datasets.load_split(tmp_path, "test")

@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from parlai_nrq.errors import InputError, NrqError
+from parlai_nrq.generation import packing
 from parlai_nrq.guesswhat.games import Exchange
 from parlai_nrq.guesswhat.gdse import Gdse
 from parlai_nrq.guesswhat.lstm import WordLstm, pack
@@ -60,7 +61,11 @@ def test_the_packed_lstm_and_its_gradients_are_torchs(sequences):
 
 
 @pytest.mark.parametrize("device", DEVICES)
-def test_encoding_once_gives_the_plain_versions_loss_and_gradients(untrained, games, images, device):
+@pytest.mark.parametrize("counts_as_large", [0, packing.LARGE])
+def test_encoding_once_gives_the_plain_versions_loss_and_gradients(
+    untrained, games, images, device, counts_as_large, monkeypatch
+):
+    monkeypatch.setattr(packing, "LARGE", counts_as_large)
     untrained.dropout.p, batch = 0, games[:9]
     vectors = images([game.scene for game in batch])
     model = copy.deepcopy(untrained).to(device).train()

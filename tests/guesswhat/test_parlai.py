@@ -146,7 +146,7 @@ def test_a_trained_gdse_can_go_on_to_become_the_best_questioner(trained, tmp_pat
     parlai(f"{flags} {GDSE} -mf {tmp_path}/gdse")
     valid, _ = parlai(
         f"{flags} -m guesswhat_gdse -o nrq/guesswhat_best --init-model {tmp_path}/gdse -mf {tmp_path}/best "
-        f"--guesswhat-oracle {trained.oracle_file}"
+        f"--objective unlikelihood --guesswhat-oracle {trained.oracle_file}"
     )
     assert valid["grq"].value() == 0 and "answer_loss" in valid
     assert read_checkpoint(tmp_path / "best")["guesswhat"]["sizes"]["encoder_size"] == 8
@@ -195,8 +195,8 @@ def test_simulate_writes_splits_that_share_no_image_and_spares_human_games(tmp_p
         ("eval_model -t guesswhat --guesswhat-data nowhere -mf {gdse}", "nowhere: no such folder"),
         ("display_data -t guesswhat:mixed {data}", "self-play needs two trained players"),
         ("display_data -t guesswhat:mixed {data} --guesswhat-swap 20", "between 0 and 1"),
-        ("self_chat -t guesswhat {data} -mf {gdse} --outfile {train}", "would overwrite the games"),
-        ("guesswhat_score {train} --json {train}", "would overwrite the games"),
+        ("self_chat -t guesswhat {data} -mf {gdse} --outfile {train}", "would be overwritten"),
+        ("guesswhat_score {train} --json {train}", "would be overwritten"),
     ],
 )
 def test_mistakes_get_one_line(trained, command, message):

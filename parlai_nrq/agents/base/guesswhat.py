@@ -17,12 +17,11 @@ from parlai.core.torch_agent import Batch, TorchAgent
 from parlai.utils import logging
 from parlai.utils.distributed import is_distributed, sync_parameters
 
+from parlai_nrq.agents.base.options import says_when_to_stop
 from parlai_nrq.errors import InputError, NrqError
 from parlai_nrq.guesswhat.model_files import AGENT_NAMES, SIZES, build_player, describe, read_player
 from parlai_nrq.guesswhat.vocabulary import MIN_COUNT, Vocabulary
 from parlai_nrq.tasks.guesswhat import games_in
-
-_STOPPING_FLAGS = ("max_train_steps", "max_train_time", "num_epochs")
 
 
 def open_player(opt: Opt, path: str, agent: str) -> Any:
@@ -66,7 +65,7 @@ class PlayerAgent(TorchAgent):
             validation_patience=-1,
             validation_share_agent=True,
         )
-        if all(((partial_opt or {}).get(flag) or -1) <= 0 for flag in _STOPPING_FLAGS):
+        if not says_when_to_stop(partial_opt):
             parser.set_defaults(num_epochs=epochs)
 
     @classmethod
