@@ -17,3 +17,10 @@ class InputError(NrqError):
     def __str__(self) -> str:
         place = self.path if self.line is None else f"{self.path}, line {self.line}"
         return f"{place}: {self.cause}"
+
+
+def check_version(found: object, newest: int, path: str | PathLike[str] | None = None) -> None:
+    """Refuse a stored format that this release does not know."""
+    if found not in range(1, newest + 1):
+        cause = f"has format version {found}, but this release reads version {newest}; upgrade parlai-nrq"
+        raise NrqError(cause) if path is None else InputError(path, None, cause)

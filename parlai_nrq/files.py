@@ -1,10 +1,12 @@
 """Writing files so that a crash or a full disk leaves the old one whole."""
 
+import glob
+import json
 import os
 import secrets
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
@@ -42,6 +44,19 @@ def atomic_write(path: StrPath, mode: str = "w", private: bool = False) -> Itera
             draft.unlink(missing_ok=True)
     except OSError as error:
         raise InputError(path, None, f"cannot be written ({error.strerror or error})") from error
+
+
+def remove_drafts(path: StrPath) -> None:
+    """Delete what killed writes of `path` have left. No write of it may be under way."""
+    target = Path(path).resolve()
+    for draft in target.parent.glob(f".{glob.escape(target.name)}.{'[0-9a-f]' * 8}.tmp"):
+        draft.unlink(missing_ok=True)
+
+
+def write_records(path: StrPath, records: Iterable[dict[str, Any]]) -> None:
+    """JSON Lines."""
+    with atomic_write(path) as file:
+        file.writelines(json.dumps(record, ensure_ascii=False) + "\n" for record in records)
 
 
 def check_writable(path: StrPath) -> None:

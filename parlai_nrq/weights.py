@@ -7,9 +7,9 @@ from typing import Any
 from torch import Tensor, nn
 
 from parlai_nrq.checkpoints import read_checkpoint
-from parlai_nrq.errors import InputError, NrqError
+from parlai_nrq.errors import InputError, NrqError, check_version
 from parlai_nrq.files import StrPath
-from parlai_nrq.generation.lora import add_lora, merge_lora
+from parlai_nrq.generation.lora import add_lora, fold_adapters, merge_lora
 
 FORMAT_VERSION = 1
 
@@ -42,8 +42,7 @@ class Weights:
         if "nrq" not in states:
             raise InputError(path, None, f"is not a parlai_nrq {kind} model")
         header = dict(states["nrq"])
-        if (version := header.pop("version")) > FORMAT_VERSION:
-            raise InputError(path, None, f"has format version {version}; upgrade parlai-nrq to open it")
+        check_version(header.pop("version"), FORMAT_VERSION, path)
         if header["kind"] != kind:
             raise InputError(path, None, f"is a {header['kind']} model, but a {kind} model is needed")
         return cls(tensors=states["model"], **header)
@@ -52,8 +51,28 @@ class Weights:
         """Turn a fresh copy of the base into the trained model."""
         if self.lora_rank:
             add_lora(model, self.lora_rank)
+        self._load(model, self.tensors)
+
+    def merge_into(self, model: nn.Module) -> None:
+        """The same, for a model that will not train: any adapter is folded into its weights."""
+        plain = {name.replace(".base_layer.", "."): tensor for name, tensor in self.tensors.items()}
+        self._load(model, {name: tensor for name, tensor in plain.items() if ".lora_" not in name})
         try:
-            _, unexpected = model.load_state_dict(self.tensors, strict=self.description is not None)
+            fold_adapters(model, self.tensors)
+        except (AttributeError, KeyError, RuntimeError) as error:
+            raise NrqError(f"the stored adapter does not fit {self.base}") from error
+
+    def matches(self, other: "Weights") -> bool:
+        """Whether both are one model. A shipped adapter matches the model file that it was rounded from."""
+        return (self.base, self.tensors.keys()) == (other.base, other.tensors.keys()) and all(
+            tensor.shape == other.tensors[name].shape
+            and tensor.float().allclose(other.tensors[name].float(), rtol=1e-2, atol=1e-6)
+            for name, tensor in self.tensors.items()
+        )
+
+    def _load(self, model: nn.Module, tensors: dict[str, Tensor]) -> None:
+        try:
+            _, unexpected = model.load_state_dict(tensors, strict=self.description is not None)
         except RuntimeError as error:
             raise NrqError(f"the stored weights do not fit {self.base}") from error
         if unexpected:

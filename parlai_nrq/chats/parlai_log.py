@@ -10,7 +10,7 @@ from parlai_nrq.chats.messages import ChatBuilder, sentences_of, text_of
 from parlai_nrq.chats.records import lower_keys
 from parlai_nrq.chats.speakers import FIRST, SECOND
 from parlai_nrq.chats.text import located, read_lines
-from parlai_nrq.errors import NrqError
+from parlai_nrq.errors import NrqError, check_version
 from parlai_nrq.files import StrPath
 
 TEXT_FORMAT = re.compile(r"(?:\w+:[^\t\n]*\t){0,9}text:[^\t\n]*\t(?:\w+:[^\t\n]*\t){0,9}(?:eval_)?labels:")
@@ -20,8 +20,8 @@ _ESCAPES = {"\\n": "\n", "\\t": "\t", "__PIPE__": "|"}
 
 def add_dialog(builder: ChatBuilder, record: dict[str, Any], pairs: list[Any]) -> None:
     """Add a conversation's `dialog`: pairs of acts, one from each agent of the world."""
-    if "seed_turns" in record and record.get("version", LOG_VERSION) != LOG_VERSION:
-        raise NrqError(f"a log of version {record['version']}, but this release reads version {LOG_VERSION}")
+    if "seed_turns" in record:
+        check_version(record.get("version", 1), LOG_VERSION)
     if not all(isinstance(pair, list) and all(isinstance(act, dict) for act in pair) for pair in pairs):
         raise NrqError("'dialog' must be a list of pairs of messages")
     pairs = [[lower_keys(act) for act in pair] for pair in pairs if pair]

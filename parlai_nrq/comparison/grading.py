@@ -9,7 +9,6 @@ from typing import Any
 from parlai_nrq.chats import Chat, find_questions
 from parlai_nrq.chats.log import conversation_record
 from parlai_nrq.comparison.replay import Replies, with_reply
-from parlai_nrq.comparison.store import Store, fingerprint
 from parlai_nrq.metrics.coherence import coherence
 from parlai_nrq.metrics.diversity import Diversity, diversity
 from parlai_nrq.metrics.rates import Mean, signature
@@ -18,6 +17,7 @@ from parlai_nrq.redundancy.embedder import Embedder
 from parlai_nrq.redundancy.guard import Case, Guard, cases_of
 from parlai_nrq.redundancy.text import asks_in
 from parlai_nrq.redundancy.verdict import Evidence, Verdict
+from parlai_nrq.store import Store, fingerprint
 
 
 @dataclass(frozen=True)

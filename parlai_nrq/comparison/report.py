@@ -2,14 +2,13 @@
 
 import json
 import re
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from parlai_nrq.comparison.figure import draw_figure
 from parlai_nrq.comparison.study import Findings
 from parlai_nrq.comparison.tables import FIGURE, markdown
-from parlai_nrq.files import atomic_write
+from parlai_nrq.files import atomic_write, write_records
 
 MARKDOWN, JSON = "comparison.md", "comparison.json"
 
@@ -21,19 +20,14 @@ def file_stem(name: str) -> str:
 def write_report(folder: Path, findings: Findings, summary: dict[str, Any]) -> None:
     for outcome in findings.outcomes:
         stem = file_stem(outcome.name)
-        _write_log(folder / "logs" / f"{stem}.replies.jsonl", outcome.asked.reply_records())
+        write_records(folder / "logs" / f"{stem}.replies.jsonl", outcome.asked.reply_records())
         if outcome.free:
-            _write_log(folder / "logs" / f"{stem}.chats.jsonl", outcome.free.chat_records())
+            write_records(folder / "logs" / f"{stem}.chats.jsonl", outcome.free.chat_records())
     for tokens, graded in findings.by_context.items():
-        _write_log(folder / "logs" / f"baseline.{tokens}.chats.jsonl", graded.chat_records())
+        write_records(folder / "logs" / f"baseline.{tokens}.chats.jsonl", graded.chat_records())
     with atomic_write(folder / JSON) as file:
         json.dump(summary, file, indent=1, allow_nan=False)
     with atomic_write(folder / MARKDOWN) as file:
         file.write(markdown(summary))
     with atomic_write(folder / FIGURE, "wb") as file:
         draw_figure(summary, file)
-
-
-def _write_log(path: Path, records: Iterable[dict[str, Any]]) -> None:
-    with atomic_write(path) as file:
-        file.writelines(json.dumps(record) + "\n" for record in records)

@@ -11,11 +11,11 @@ from typing import Any, Protocol
 from parlai_nrq.chats import Chat, Turn
 from parlai_nrq.comparison.grading import Graded, Grader, content_of
 from parlai_nrq.comparison.replay import Moment, moments, own_replies, question_turns
-from parlai_nrq.comparison.store import Store, fingerprint
 from parlai_nrq.errors import NrqError
 from parlai_nrq.metrics.rates import Mean
 from parlai_nrq.redundancy.facts import FactExtractor
 from parlai_nrq.redundancy.rows import read_rows
+from parlai_nrq.store import Store, fingerprint
 
 COMMONEST = 5
 PROBE_CONTEXT = "Hi! How are you today?"

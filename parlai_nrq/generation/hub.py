@@ -15,7 +15,7 @@ def from_pretrained(loader: Any, name: str, **options: Any) -> Any:
         raise NrqError(f"{name}: no such model file or folder.")
     for offline in (True, False):
         try:
-            with quiet_transformers():
+            with quiet_transformers(show_progress=not offline):  # a download may take minutes
                 return loader.from_pretrained(
                     name, local_files_only=offline, trust_remote_code=False, **options
                 )
@@ -30,13 +30,14 @@ def from_pretrained(loader: Any, name: str, **options: Any) -> Any:
 
 
 @contextmanager
-def quiet_transformers() -> Iterator[None]:
+def quiet_transformers(show_progress: bool = False) -> Iterator[None]:
     """Hold back transformers' load reports and progress bars, and leave the user's settings as they were."""
     from transformers.utils import logging
 
     verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
     logging.set_verbosity_error()
-    logging.disable_progress_bar()
+    if not show_progress:
+        logging.disable_progress_bar()
     try:
         yield
     finally:

@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from torch import nn
+import torch
+from torch import Tensor, nn
 
 from parlai_nrq.errors import NrqError
 
@@ -50,6 +51,20 @@ def merge_lora(model: Any) -> None:
             module.merge()
             model.set_submodule(name, module.get_base_layer())
     vars(model).pop("peft_config", None)
+
+
+@torch.no_grad()
+def fold_adapters(model: nn.Module, tensors: dict[str, Tensor]) -> None:
+    """Add stored adapters to a plain model's weights. `merge_lora`'s result, without importing peft."""
+    from transformers.pytorch_utils import Conv1D
+
+    for name, down in tensors.items():
+        path, found, _ = name.partition(".lora_A.")
+        if found:
+            layer: Any = model.get_submodule(path)
+            up, device = tensors[name.replace(".lora_A.", ".lora_B.")], layer.weight.device
+            update = up.to(device, torch.float32) @ down.to(device, torch.float32)
+            layer.weight += update.T if isinstance(layer, Conv1D) else update
 
 
 def has_adapter(module: nn.Module) -> bool:

@@ -18,16 +18,16 @@ def compute_dtype(precision: str, device: torch.device) -> torch.dtype:
 
 
 def _open_backbone(weights: Weights, dtype: torch.dtype) -> Backbone:
+    """The architecture, with the base's weights unless `weights` holds them all."""
     if weights.description is None:
-        backbone = load_backbone(weights.base, dtype)
-    else:
-        backbone = Backbone.from_description(weights.description, dtype)
-    weights.load_into(backbone.model)
-    return backbone
+        return load_backbone(weights.base, dtype)
+    return Backbone.from_description(weights.description, dtype)
 
 
 def open_for_inference(weights: Weights, device: torch.device, precision: str = "auto") -> Generator:
-    generator = build_generator(_open_backbone(weights, compute_dtype(precision, device))).to(device).eval()
+    backbone = _open_backbone(weights, compute_dtype(precision, device))
+    weights.merge_into(backbone.model.to(device))
+    generator = build_generator(backbone).to(device).eval()
     prepare_for_inference(generator, int8=precision == "int8", half=precision == "auto")
     return generator
 
@@ -38,6 +38,7 @@ def open_for_training(
     """The generator to train, with LoRA or (at rank 0) in full, and the header to save it under."""
     # Trained weights stay fp32: small updates vanish in bf16.
     backbone = _open_backbone(weights, compute_dtype(precision, device) if lora_rank else torch.float32)
+    weights.load_into(backbone.model)
     whole = set_trainable(backbone.model, weights, lora_rank)
     header = replace(
         weights, lora_rank=lora_rank, tensors={}, description=backbone.describe() if whole else None

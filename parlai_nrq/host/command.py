@@ -1,6 +1,8 @@
 """The `parlai` command. It imports only the subcommand that is asked for."""
 
 import ast
+import atexit
+import gc
 import importlib
 import importlib.util
 import os
@@ -8,12 +10,14 @@ import re
 import sys
 import traceback
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from parlai_nrq.errors import NrqError
 from parlai_nrq.host import install
 from parlai_nrq.host.suggestions import did_you_mean
+from parlai_nrq.startup import collection_paused
 
 _MAIN_COMMANDS = {
     "train_model": "Train a model",
@@ -30,6 +34,9 @@ _OUR_SCRIPTS = Path(__file__).parents[1] / "scripts"
 
 def main(args: Sequence[str] | None = None) -> None:
     install()
+    atexit.register(gc.freeze)  # Python's last collections would take a second, to free memory that is going
+    with suppress(AttributeError):  # a terminal that cannot show a chat's accents or emoji gets their codes
+        sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     args = sys.argv[1:] if args is None else args
     try:
         run(args)
@@ -51,12 +58,18 @@ def run(args: Sequence[str]) -> Any:
     """Run a command line, and return what its script returns."""
     if not args or args[0] in ("help", "h", "-h", "--help"):
         return print(_overview())
-    name, ours = args[0], _our_scripts()
-    module = f"parlai_nrq.scripts.{name}" if name in ours else _stock_scripts().get(name)
-    if module is None:
+    if args[0] not in _our_scripts() and args[0] not in _stock_scripts():
         return _run_through_parlai(args)
+    script, parser, opt = parse(args[0], args[1:])
+    return script._run_from_parser_and_opt(opt, parser)
+
+
+@collection_paused()  # parsing imports the agent and the task
+def parse(name: str, flags: Sequence[str]) -> tuple[Any, Any, Any]:
+    """A command's script class, its parser and its options."""
     from parlai.core.script import SCRIPT_REGISTRY
 
+    module = f"parlai_nrq.scripts.{name}" if name in _our_scripts() else _stock_scripts()[name]
     loaded = importlib.import_module(module)
     if name in _UNREGISTERED:
         script = getattr(loaded, _UNREGISTERED[name])
@@ -64,7 +77,7 @@ def run(args: Sequence[str]) -> Any:
         script = next(entry.klass for key, entry in SCRIPT_REGISTRY.items() if name in (key, *entry.aliases))
     parser = script.setup_args()
     parser.prog = f"parlai {name}"
-    return script._run_from_parser_and_opt(parser.parse_args(list(args[1:])), parser)
+    return script, parser, parser.parse_args(list(flags))
 
 
 def _run_through_parlai(args: Sequence[str]) -> Any:

@@ -21,7 +21,7 @@ class PluginFinder:
     def find_spec(
         name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        if name in PATCHES:
+        if name in PATCHES or name in STAND_INS:
             spec = PathFinder.find_spec(name, path)
             if spec and spec.origin:
                 spec.loader = _PatchingLoader(name, spec.origin)
@@ -74,7 +74,7 @@ class _PatchingLoader(SourceFileLoader):
     def exec_module(self, module: ModuleType) -> None:
         with _standing_in(*STAND_INS[self.name]) if self.name in STAND_INS else nullcontext():
             SourceFileLoader(self.name, self.path).exec_module(module)
-        for patch in PATCHES[self.name]:
+        for patch in PATCHES.get(self.name, ()):
             file, function = patch.split(".")
             getattr(importlib.import_module(f"parlai_nrq.host.patches.{file}"), function)(module)
 

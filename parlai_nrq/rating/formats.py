@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple, TypeVar
 from pydantic import AwareDatetime, BaseModel
 
 from parlai_nrq.chats.records import read_records
-from parlai_nrq.errors import InputError
+from parlai_nrq.errors import InputError, check_version
 from parlai_nrq.files import StrPath
 from parlai_nrq.guesswhat.games import faults_at
 
@@ -88,7 +88,6 @@ def read_stored(path: StrPath, kind: type[_Stored]) -> _Stored:
     if len(records) != 1:
         raise InputError(path, None, f"should hold one JSON object, not {len(records)}")
     line, record = records[0]
-    if record.get("version", 1) != 1:
-        raise InputError(path, line, f"is of version {record['version']}, but this release reads version 1")
+    check_version(record.get("version", 1), 1, path)
     with faults_at(path, line):
         return kind.model_validate(record)

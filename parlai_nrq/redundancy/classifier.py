@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from parlai_nrq.errors import NrqError
 from parlai_nrq.generation.hub import from_pretrained
-from parlai_nrq.generation.lora import has_adapter, merge_lora
+from parlai_nrq.generation.lora import has_adapter
 from parlai_nrq.redundancy.deberta import shorten_attention
 from parlai_nrq.redundancy.encoder import TextEncoder, best_device
 from parlai_nrq.redundancy.text import Ask, Statement
@@ -44,7 +44,7 @@ class _Scorer(nn.Module):
 class Classifier(TextEncoder):
     model: _Scorer
 
-    def __init__(self, weights: Weights) -> None:
+    def __init__(self, weights: Weights, merged: bool = False) -> None:
         if (described := weights.description) is None:
             encoder = from_pretrained(transformers.AutoModel, weights.base, dtype=torch.float32)
             tokenizer = self.load_tokenizer(weights.base)
@@ -58,14 +58,12 @@ class Classifier(TextEncoder):
         if encoder.config.is_encoder_decoder or tokenizer.cls_token is None:
             raise NrqError(f"{weights.base} is not an encoder such as RoBERTa, DeBERTa or XLNet")
         super().__init__(_Scorer(encoder), tokenizer)
-        weights.load_into(self.model)
+        (weights.merge_into if merged else weights.load_into)(self.model)
         shorten_attention(self.model)
 
     @classmethod
     def for_inference(cls, weights: Weights, device: torch.device | None = None) -> "Classifier":
-        classifier = cls(weights)
-        merge_lora(classifier.model)
-        return classifier.to(device or best_device()).eval()
+        return cls(weights, merged=True).to(device or best_device()).eval()
 
     @classmethod
     def for_training(cls, weights: Weights, lora_rank: int) -> tuple["Classifier", Weights]:

@@ -1,28 +1,23 @@
 """Building an NRQ dataset on disk, in pieces that survive an interruption."""
 
-import hashlib
-import json
 import shutil
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
 from tqdm import tqdm
 
 from parlai_nrq.chats import Chat
-from parlai_nrq.files import atomic_write
+from parlai_nrq.files import write_records
 from parlai_nrq.redundancy.facts import FactExtractor
 from parlai_nrq.redundancy.mining import Miner, SiblingFinder, dialogue_of
 from parlai_nrq.redundancy.rows import Row, parse_row
+from parlai_nrq.store import Store
 
 Item = TypeVar("Item")
-
-
-def write_records(path: Path, records: Iterable[dict[str, Any]]) -> None:
-    with atomic_write(path) as file:
-        file.writelines(json.dumps(record, ensure_ascii=False) + "\n" for record in records)
 
 
 def chat_record(chat: Chat) -> dict[str, Any]:
@@ -100,12 +95,7 @@ class Builder:
                 if turns < self.turns_per_piece and end < len(items):
                     continue
                 piece = items[start:end]
-                key = hashlib.sha256(repr((self.settings, name, salt, piece)).encode()).hexdigest()
-                saved = self.folder / ".unfinished" / f"{key}.json"
-                if not saved.exists():
-                    result = work(piece)
-                    with atomic_write(saved) as file:
-                        json.dump(result, file)
-                yield json.loads(saved.read_bytes())
+                key = repr((self.settings, name, salt, piece))
+                yield Store(self.folder / ".unfinished").get("piece", key, partial(work, piece))
                 bar.update(len(piece))
                 start, turns = end, 0

@@ -17,7 +17,8 @@ from parlai_nrq.generation.network import fused_attention
 def shorten_attention(model: nn.Module) -> None:
     """Speed up DeBERTa-v3's layers, with the same results. Any other model is left as it is."""
     for module in model.modules():
-        if getattr(module, "share_att_key", False) and sorted(module.pos_att_type) == ["c2p", "p2c"]:  # type: ignore[arg-type]
+        shares_keys = getattr(module, "share_att_key", False) and module.relative_attention
+        if shares_keys and sorted(module.pos_att_type) == ["c2p", "p2c"]:  # type: ignore[arg-type]
             module.forward = MethodType(_attend, module)
 
 

@@ -9,7 +9,6 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from parlai_nrq.generation.hub import from_pretrained
-from parlai_nrq.generation.lora import merge_lora
 from parlai_nrq.redundancy.encoder import TextEncoder, best_device
 from parlai_nrq.weights import Weights
 from parlai_nrq.zoo import find_weights
@@ -37,9 +36,8 @@ class Embedder(TextEncoder):
         """The encoder tuned to put a question near what answers it, even where they share no word."""
         weights = model if isinstance(model, Weights) else find_weights(model, "search")
         embedder = cls(weights.base, device)
-        weights.load_into(embedder.model)
-        merge_lora(embedder.model)
-        return embedder.eval()
+        weights.merge_into(embedder.model)
+        return embedder
 
     def vectors(self, batch: dict[str, Tensor]) -> Tensor:
         with self.autocast():

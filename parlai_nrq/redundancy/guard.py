@@ -15,6 +15,7 @@ from parlai_nrq.redundancy.embedder import Embedder
 from parlai_nrq.redundancy.index import Index
 from parlai_nrq.redundancy.text import Ask, Statement, asks_in, statements_in
 from parlai_nrq.redundancy.verdict import Evidence, Verdict
+from parlai_nrq.startup import collection_paused
 from parlai_nrq.zoo import find_weights
 
 
@@ -40,6 +41,7 @@ class Guard:
     same however long the chat is. One Guard serves any number of chats and threads.
     """
 
+    @collection_paused()
     def __init__(
         self,
         model: StrPath = "detector",

@@ -9,8 +9,8 @@ from pathlib import Path
 from filelock import FileLock
 
 from parlai_nrq.chats.text import open_text
-from parlai_nrq.errors import InputError
-from parlai_nrq.files import StrPath, atomic_write, check_writable
+from parlai_nrq.errors import InputError, check_version
+from parlai_nrq.files import StrPath, atomic_write, check_writable, remove_drafts
 from parlai_nrq.redundancy.memory import Fact, Memory
 from parlai_nrq.redundancy.text import Statement
 
@@ -60,6 +60,8 @@ class StoredMemory(Memory):
         """What the file held when it last equalled this memory."""
         self._fact_list, self._said_list = _JsonList(), _JsonList()
         self._load()
+        with self._lock:
+            remove_drafts(self.path)  # they may hold what the user will ask to forget
 
     @contextmanager
     def editing(self) -> Iterator[None]:
@@ -97,8 +99,7 @@ class StoredMemory(Memory):
         version = stored.get("version") if isinstance(stored, dict) else None
         if not isinstance(version, int):
             raise InputError(self.path, None, "is not a memory file: it has no version")
-        if version > FORMAT_VERSION:
-            raise InputError(self.path, None, f"has format version {version}; upgrade parlai-nrq to open it")
+        check_version(version, FORMAT_VERSION, self.path)
         try:
             return TypeAdapter(_Content).validate_python(stored)
         except ValidationError as error:

@@ -6,9 +6,9 @@ from typing import Any
 
 from parlai_nrq.chats.records import lower_keys, read_records
 from parlai_nrq.chats.text import located
-from parlai_nrq.errors import NrqError
+from parlai_nrq.errors import NrqError, check_version
 from parlai_nrq.files import StrPath
-from parlai_nrq.redundancy.rows import check_version, id_of, number_of, required_text
+from parlai_nrq.redundancy.rows import id_of, number_of, required_text, version_of
 from parlai_nrq.redundancy.text import Ask, asks_in
 
 FORMAT_VERSION = 1
@@ -55,7 +55,7 @@ def read_pairs(path: StrPath) -> Iterator[LabelledPair]:
 
 
 def _parse_pair(record: dict[str, Any]) -> LabelledPair:
-    check_version(record, FORMAT_VERSION)
+    check_version(version_of(record), FORMAT_VERSION)
     question, persona = (required_text(record.get(name), name) for name in ("question", "persona"))
     if not (question and persona):
         raise NrqError(f"'{'persona' if question else 'question'}' is empty")

@@ -12,7 +12,7 @@ from parlai_nrq.chats import find_questions, limits
 from parlai_nrq.chats.messages import sentences_of
 from parlai_nrq.chats.records import describe, lower_keys, read_records
 from parlai_nrq.chats.text import clean, located
-from parlai_nrq.errors import InputError, NrqError
+from parlai_nrq.errors import InputError, NrqError, check_version
 from parlai_nrq.files import StrPath
 
 FORMAT_VERSION = 1
@@ -89,7 +89,7 @@ def parse_row(record: dict[str, Any], default_id: str) -> Row:
                 return tuple(filter(None, map(_shared_fact, value)))
         return () if value is None else sentences_of(value, name)
 
-    check_version(record, FORMAT_VERSION)
+    check_version(version_of(record), FORMAT_VERSION)
     reply = record.get("labels")
     if isinstance(reply, list) and len(reply) == 1:
         reply = reply[0]
@@ -115,9 +115,8 @@ def parse_row(record: dict[str, Any], default_id: str) -> Row:
     )
 
 
-def check_version(record: dict[str, Any], newest: int) -> None:
-    if (version := number_of(record, "version") or 1) > newest:
-        raise NrqError(f"has format version {version:g}; upgrade parlai-nrq to open it")
+def version_of(record: dict[str, Any]) -> int:
+    return int(number_of(record, "version") or 1)
 
 
 def number_of(record: dict[str, Any], name: str) -> float | None:

@@ -17,15 +17,16 @@ from parlai.core.params import ParlaiParser
 from parlai.utils import logging
 
 from parlai_nrq.agents.base.helpers import resolve
+from parlai_nrq.agents.base.options import lasting_options
 from parlai_nrq.chats import Chat
 from parlai_nrq.comparison.replay import Moment
-from parlai_nrq.comparison.store import digest, fingerprint
 from parlai_nrq.errors import NrqError
 from parlai_nrq.host.patches.locations import default_datapath
 from parlai_nrq.metrics.rates import Mean
+from parlai_nrq.store import digest, fingerprint
 from parlai_nrq.tasks.nrq.rows import DefaultTeacher
 from parlai_nrq.worlds.nrq import continue_chats
-from parlai_nrq.zoo import find_weights
+from parlai_nrq.zoo import same_classifier
 
 _BATCH = {"cpu": 16, "cuda": 256}
 # Scoring keeps the logits of every token, which a search does not.
@@ -60,7 +61,9 @@ class ComparedAgent:
         opt["override"] = {"guard": False, **opt["override"], **_FIXED, "seed": seed}
         opt.update(opt["override"])
         stored = Path(f"{opt['model_file']}.opt")
-        settings = (dict(Opt.load(str(stored))) if stored.is_file() else {}) | opt["override"]
+        settings = (dict(lasting_options(Opt.load(str(stored)))) if stored.is_file() else {}) | opt[
+            "override"
+        ]
         self.settings: dict[str, Any] = {**opt, **settings}
         self._batch_size = opt["override"].get("batchsize") or batch_size
         self.fact_extractor = resolve(self.settings["fact_extractor"], opt["datapath"])
@@ -76,15 +79,7 @@ class ComparedAgent:
         )
 
     def is_guarded_by(self, classifier: str) -> bool:
-        """Under any name: a shipped classifier is also the model file that it was rounded from."""
-        if self.guard_model is None:
-            return False
-        ours, theirs = (find_weights(model, "classifier").tensors for model in (self.guard_model, classifier))
-        return ours.keys() == theirs.keys() and all(
-            tensor.shape == theirs[name].shape
-            and torch.allclose(tensor.float(), theirs[name].float(), rtol=1e-2, atol=1e-6)
-            for name, tensor in ours.items()
-        )
+        return self.guard_model is not None and same_classifier(self.guard_model, classifier)
 
     @cached_property
     def agent(self) -> Any:
@@ -109,8 +104,8 @@ class ComparedAgent:
         waiting = sorted((moment for chat in chats for moment in chat), key=lambda moment: -len(moment.lines))
         logging.info(f"{self.name}: asking {len(waiting):,} questions")
         if responder.options.method == "contrastive":
+            responder.represent(*(chat[-1] for chat in chats if chat))
             for *earlier, last in filter(None, chats):
-                responder.represent(last)
                 for moment in earlier:  # A turn's states are the same from either side.
                     moment.states = last.states[: len(moment.lines)]
         observations = []

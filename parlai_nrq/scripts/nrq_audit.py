@@ -29,7 +29,7 @@ def fraction(text: str) -> float:
 
 
 def load_judge(model: str) -> Reviewer:
-    from parlai_nrq.redundancy.guard import Guard
+    from parlai_nrq import Guard
 
     return Guard(model)
 

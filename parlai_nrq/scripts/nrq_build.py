@@ -12,9 +12,11 @@ from parlai_nrq.chats.language import foreign_language
 from parlai_nrq.chats.reader import chat_files
 from parlai_nrq.chats.text import read_lines
 from parlai_nrq.errors import NrqError
+from parlai_nrq.files import remove_drafts
 from parlai_nrq.redundancy.rows import SPLITS
 from parlai_nrq.scripts.base import command_parser
 from parlai_nrq.scripts.outputs import check_outputs
+from parlai_nrq.store import fingerprint
 
 _TURNS_PER_PIECE = {"cpu": 256, "cuda": 16384}
 
@@ -68,10 +70,10 @@ class NrqBuild(ParlaiScript):
         if bool(opt["nrq_chats"]) == bool(opt["task"]):
             raise NrqError("name the chats with either --nrq-chats FILE or --task TASK")
         names = [opt["split"]] if opt["split"] else SPLITS
-        check_outputs(
-            (out / name for split in names for name in (f"{split}.txt", f"chats.{split}.jsonl")),
-            [*chat_files(opt["nrq_chats"] or ()), *filter(None, [opt["fact_pool"]])],
-        )
+        outputs = [out / name for split in names for name in (f"{split}.txt", f"chats.{split}.jsonl")]
+        check_outputs(outputs, [*chat_files(opt["nrq_chats"] or ()), *filter(None, [opt["fact_pool"]])])
+        for output in outputs:
+            remove_drafts(output)
         chats = self._read_chats()
         extra = (
             [line.strip() for line in read_lines(opt["fact_pool"]) if line.strip()]
@@ -85,10 +87,10 @@ class NrqBuild(ParlaiScript):
         judge = Guard(models["judge"])
         screen = None if models["screen"] == NONE else Guard(models["screen"], search=judge.embed)
         # A model may have been trained again under the same name since the interrupted run.
-        ages = [Path(model).stat().st_mtime_ns for model in models.values() if Path(model).is_file()]
+        contents = [fingerprint(model) for model in models.values()]
         builder = Builder(
             out,
-            repr((models, ages, opt["siblings"], opt["self_play"])),
+            repr((contents, opt["siblings"], opt["self_play"])),
             _TURNS_PER_PIECE[judge.classifier.device.type],
         )
         chats = builder.add_facts(chats, cache(lambda: FactExtractor(models["fact_extractor"])))

@@ -89,10 +89,10 @@ class NrqCompare(ParlaiScript):
         from parlai_nrq.agents.base.helpers import resolve
         from parlai_nrq.comparison import report, tables
         from parlai_nrq.comparison.grading import Grader
-        from parlai_nrq.comparison.store import Store
         from parlai_nrq.comparison.study import Study, System
         from parlai_nrq.comparison.summary import summarise
         from parlai_nrq.scripts.compared import ComparedAgent
+        from parlai_nrq.store import Store
 
         def system(name: str, flags: str) -> ComparedAgent:
             made = ComparedAgent(name, flags, opt["batchsize"], opt["seed"])

@@ -62,6 +62,11 @@ def find_weights(model: StrPath, kind: str) -> "Weights":
     return read_weights(model, kind)
 
 
+def same_classifier(first: StrPath, second: StrPath) -> bool:
+    """Under any two names. A guard would pass its own judgement, whatever it let through."""
+    return find_weights(first, "classifier").matches(find_weights(second, "classifier"))
+
+
 def build(datapath: StrPath, name: str) -> Path:
     """Lay a shipped model out as the files that ParlAI expects, and return its model file."""
     import torch

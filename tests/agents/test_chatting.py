@@ -170,6 +170,24 @@ def test_the_interactive_and_self_chat_commands(parlai, tiny_folder, tmp_path, m
     assert chats[0] == chats[1] and len(chats[0]) == 4
 
 
+@pytest.mark.parametrize("command", ["self_chat --nrq-turns 2", "eval_model --num-examples 2"])
+@pytest.mark.parametrize(
+    ("flags", "is_reported"),
+    [
+        ("--guard true", True),
+        ("--guard true --guard-model zoo:nrq/judge/model", False),
+        ("--guard true --judge detector", False),
+        ("--guard false --guard-model judge", True),
+    ],
+)
+def test_a_guard_is_never_its_own_judge(
+    parlai, tiny_folder, fixed_beams, capsys, command, flags, is_reported
+):
+    returned = parlai(f"{command} -m nrq_bb2 --backbone {tiny_folder('t5')} --no-cuda {flags}")
+    report = returned if isinstance(returned, dict) else capsys.readouterr().out.splitlines()[-2]
+    assert "question_rate" in report and ("redundant_rate" in report) == is_reported
+
+
 def test_display_model_gets_no_batch(parlai, tiny_folder, capsys):
     parlai(
         f"display_model -t nrq -n 1 -m nrq_bb2 --backbone {tiny_folder('t5')} --label-truncate 8 --no-cuda"

@@ -153,7 +153,7 @@ def test_a_version_1_file_opens_with_no_other_options(in_one_batch):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda states: states["nrq"].update(version=2), "format version 2; upgrade"),
+        (lambda states: states["nrq"].update(version=2), "has format version 2"),
         (lambda states: states["nrq"].update(kind="facts"), "is a facts model, but a chat model is needed"),
         (lambda states: states["model"].popitem(), "do not fit"),
     ],

@@ -5,6 +5,7 @@ import pytest
 import torch
 from parlai.core.torch_generator_agent import TorchGeneratorAgent
 from parlai.scripts.train_model import setup_args
+from parlai.utils.logging import logger
 from projects.blenderbot2.agents.blenderbot2 import BlenderBot2FidAgent
 
 from parlai_nrq.agents.nrq_bb2 import NrqBb2Agent
@@ -159,6 +160,13 @@ def test_dropout_is_on_in_training_and_off_in_validation(agent, in_one_batch):
     row = ROW | {"part_persona": []}
     losses = [metrics(in_one_batch(learner, [each])[0])["loss"] for each in (row, scored(row)) * 2]
     assert losses[0] != losses[2] and losses[1] == losses[3] and math.isfinite(sum(losses))
+
+
+def test_the_log_says_nothing_of_dictionaries(train, tiny_folder, monkeypatch):
+    said = []
+    monkeypatch.setattr(logger, "callHandlers", lambda record: said.append(record.getMessage()))
+    train(f"-m nrq_bb2 --backbone {tiny_folder('t5')} --judge none", name="quiet")
+    assert said and [line for line in said if " dictionary " in line] == []
 
 
 def test_training_is_batched_by_default():

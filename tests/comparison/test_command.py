@@ -91,7 +91,7 @@ def test_perplexities_are_those_of_eval_model(tiny):
 def test_the_key_follows_weights_and_settings_but_not_places(tmp_path):
     def key(name, flags="", weights="old"):
         (tmp_path / name).write_text(weights)
-        (tmp_path / f"{name}.opt").write_text('{"model": "nrq_bb2", "guard": true}')
+        (tmp_path / f"{name}.opt").write_text('{"model": "nrq_bb2", "guard": true, "guard_model": "gone"}')
         system = ComparedAgent(name, f"{tmp_path / name} {flags}")
         assert (system.guard_model is not None) == ("--guard true" in flags)
         return system.key

@@ -7,7 +7,6 @@ import pytest
 from parlai_nrq.chats import Chat, Turn, read_chats
 from parlai_nrq.comparison.grading import Grader
 from parlai_nrq.comparison.report import write_report
-from parlai_nrq.comparison.store import Store
 from parlai_nrq.comparison.study import Study, commonest_questions
 from parlai_nrq.comparison.summary import summarise
 from parlai_nrq.comparison.tables import markdown
@@ -15,6 +14,7 @@ from parlai_nrq.errors import NrqError
 from parlai_nrq.metrics.rates import Mean
 from parlai_nrq.rating.chat_items import comparison_study
 from parlai_nrq.redundancy.audit import audit_chats
+from parlai_nrq.store import Store
 
 PETS, JOB, FOOD, PLAIN = "Do you have any pets?", "What is your job?", "What do you eat?", "That is nice."
 

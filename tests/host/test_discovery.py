@@ -100,6 +100,13 @@ def test_a_value_after_an_equals_sign_is_kept_and_overrides():
     assert opt["model_file"] == opt["override"]["model_file"] == "/some_folder/a=b"
 
 
+@pytest.mark.parametrize("words", [["--model_file", "-mf a_b/model"], ["--model_file=-mf a_b/model"]])
+def test_a_value_that_looks_like_flags_keeps_its_underscores(words):
+    parser = ParlaiParser(False, False)
+    parser.add_argument("--model-file")
+    assert parser.parse_known_args(words)[0].model_file == "-mf a_b/model"
+
+
 @pytest.fixture
 def built(monkeypatch):
     """The names that the zoo is asked to build. Each gets options that name a stock agent."""

@@ -105,6 +105,7 @@ def test_a_run_resumes_after_kill_9(tiny, tmp_path):
     done = stats(checkpoint)["parleys"]
     run(["train_model", *tiny, "-tstep", str(done + 2)])
     assert read_checkpoint(tmp_path / "model")["number_training_updates"] >= done + 2
+    assert not list(tmp_path.glob("*.tmp"))
 
 
 @pytest.mark.parametrize(

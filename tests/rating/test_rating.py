@@ -157,7 +157,7 @@ def test_a_later_save_replaces_an_earlier_one():
     ("changes", "message"),
     [
         ({"study": "t"}, "belongs to study t"),
-        ({"version": 2}, "is of version 2"),
+        ({"version": 2}, "has format version 2"),
         ({"answers": {"2": {}}}, "has no item 2"),
         ({"answers": {"1": {"redundant": "maybe"}}}, "must be one of yes, no, unsure"),
         ({"answers": []}, "`answers` is wrong"),

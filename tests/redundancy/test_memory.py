@@ -100,6 +100,15 @@ def test_two_users_of_a_file_equal_one_memory(tmp_path_factory, edits):
     )
 
 
+def test_kill_9_during_a_save_leaves_the_last_one_and_no_stray_copy(tmp_path, kill_9):
+    kill_9(lambda: add_many(tmp_path / "memory.json", "Ann"), writes=3)
+    assert list(tmp_path.glob("*.tmp"))
+    memory = StoredMemory(tmp_path / "memory.json")
+    assert [fact.text for fact in memory.facts] == ["Ann owns 0 hats.", "Ann owns 1 hats."]
+    assert not list(tmp_path.glob("*.tmp"))
+    memory.add("The lock was released.")
+
+
 def add_many(path, who):
     memory = StoredMemory(path)
     for number in range(25):

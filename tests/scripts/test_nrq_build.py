@@ -90,6 +90,16 @@ def test_an_interrupted_build_resumes(parlai, log, tmp_path, keyword_models, mon
     assert (len(classifier.seen), len(keyword_models.extracted)) == (work, 60)
 
 
+@pytest.mark.parametrize("writes", [1, 13, 23])  # while reading facts, mining, and writing the splits
+def test_a_build_resumes_after_kill_9(parlai, log, tmp_path, monkeypatch, kill_9, writes):
+    monkeypatch.setitem(nrq_build._TURNS_PER_PIECE, "cpu", 6)
+    command = f"nrq_build --nrq-chats {log} --screen none --siblings 0 --out {tmp_path}"
+    kill_9(lambda: parlai(f"{command}/resumed"), writes)
+    parlai(f"{command}/resumed")
+    parlai(f"{command}/unbroken")
+    assert contents(tmp_path / "resumed") == contents(tmp_path / "unbroken")
+
+
 def plain(text):
     return re.sub(r"\W", "", text.lower())
 

@@ -1,8 +1,12 @@
 """Fixtures that the tests of agents, tasks, objectives and scripts share."""
 
 import json
+import multiprocessing
+import os
 import re
 import shlex
+import signal
+import warnings
 import zlib
 from functools import cache
 from types import SimpleNamespace
@@ -96,6 +100,25 @@ def refusal():
             main(shlex.split(line))
         assert isinstance(stop.value.code, str) and "\n" not in stop.value.code
         return stop.value.code
+
+    return run
+
+
+@pytest.fixture
+def kill_9():
+    """Runs `work` in a child process, which is killed as it is about to make its nth write final."""
+
+    def doomed(work, writes):
+        left = iter(range(writes - 1, -1, -1))
+        os.fsync = lambda _: next(left) or os.kill(os.getpid(), signal.SIGKILL)
+        work()
+
+    def run(work, writes):
+        child = multiprocessing.get_context("fork").Process(target=doomed, args=(work, writes), daemon=True)
+        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # forking with threads
+            child.start()
+        child.join(60)
+        assert child.exitcode == -signal.SIGKILL
 
     return run
 

@@ -1,5 +1,6 @@
 import io
 import json
+import time
 
 import pytest
 
@@ -61,6 +62,16 @@ def test_memory_commands(talk, tally):
         assert answer in printed
     assert printed.count("from 1 to 2") == 2
     assert heard(tally) == ["/r/dogs is fun"]
+
+
+def test_the_other_models_are_loaded_before_the_first_line_reaches_the_agent(talk, tally):
+    def load(agent):
+        time.sleep(0.1)
+        agent.history.append("loaded")
+
+    tally.prepare_to_chat = load
+    talk(b"hi\n")
+    assert tally.batches[0][0]["history"] == ["loaded", "heard hi"]
 
 
 def test_a_model_without_memory_says_so(talk):

@@ -1,3 +1,4 @@
+import errno
 import json
 
 import pytest
@@ -104,6 +105,24 @@ def test_a_cut_off_run_resumes(torn_bytes, chat, tally):
     tally.batches.clear()
     assert chat().read_bytes() == whole
     assert len(tally.batches[0]) == 2
+
+
+def test_a_run_resumes_after_kill_9(chat, tally, kill_9):
+    kill_9(lambda: chat(batchsize=1), writes=2)
+    resumed = chat().read_bytes()
+    assert len(tally.batches[0]) == 1
+    assert resumed == chat("unbroken").read_bytes()
+
+
+def test_a_full_disk_keeps_the_saved_chats(chat, monkeypatch):
+    def full(_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    saved = chat(num_self_chats=1).read_bytes()
+    with monkeypatch.context() as patch, pytest.raises(NrqError, match="No space left"):
+        patch.setattr("os.fsync", full)
+        chat()
+    assert chat().read_bytes().startswith(saved) and texts(chat()) == texts(chat("unbroken"))
 
 
 def test_chats_are_saved_as_they_end(chat, tally, tmp_path, monkeypatch):

@@ -99,7 +99,7 @@ class ChatAgent(RememberingAgent):
             guarded = bool(chats) if self.opt["guard"] is None else self.opt["guard"]
             self.responder.write(drafts, self.helpers.guard if guarded else None, encoding)
         if examples:
-            self._record_rates(drafts)
+            self._record_rates(drafts, guarded)
         output.text = [draft.text for draft in drafts]
         output.beam_texts = [draft.candidates for draft in drafts]
         return output
@@ -115,10 +115,10 @@ class ChatAgent(RememberingAgent):
         )
         return Draft(situation, conversation.statements(), item.seed, conversation.states, conversation.index)
 
-    def _record_rates(self, drafts: Sequence[Draft]) -> None:
+    def _record_rates(self, drafts: Sequence[Draft], guarded: bool) -> None:
         cases = [Case(list(draft.asks(draft.text).values()), draft.statements) for draft in drafts]
         self.record("question_rate", AverageMetric, [(bool(case.asks), 1) for case in cases])
-        if (judge := self.helpers.judge) is not None:
+        if not (guarded and self.helpers.guard_is_judge) and (judge := self.helpers.judge) is not None:
             verdicts = judge.judge(cases)
             self.record(
                 "redundant_rate", AverageMetric, [(v.redundant, v.question is not None) for v in verdicts]

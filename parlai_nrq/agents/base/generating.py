@@ -66,7 +66,8 @@ class GeneratingAgent(PretrainedAgent, TorchGeneratorAgent):
             "--precision",
             choices=PRECISIONS,
             default="auto",
-            help="auto is bf16 on a GPU that has it, and fp32 elsewhere. int8 is for running on a CPU.",
+            help="auto is bf16 on a GPU that has it, and else fp32; an x86 CPU then runs a model on weights "
+            "rounded to fp16. int8 is for running on a CPU.",
         )
         group.add_argument("--dropout", type=float, help="Default: the backbone's own.")
         group.add_argument(

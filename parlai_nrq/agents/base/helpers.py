@@ -8,12 +8,13 @@ from typing import Any
 import torch
 from parlai.core.build_data import modelzoo_path
 from parlai.core.opt import Opt
+from parlai.utils import logging
 
 from parlai_nrq.errors import InputError, NrqError
 from parlai_nrq.redundancy.embedder import Embedder
 from parlai_nrq.redundancy.facts import FactExtractor
 from parlai_nrq.redundancy.guard import Guard
-from parlai_nrq.zoo import is_shipped, names
+from parlai_nrq.zoo import is_shipped, names, same_classifier
 
 NONE = "none"
 
@@ -30,6 +31,15 @@ def resolve(model: str, datapath: str | None) -> str:
     if not Path(path).is_file():
         raise InputError(path, None, "no such model file")
     return str(path)
+
+
+def judges_itself(guard_model: str, judge: str) -> bool:
+    """If so, the log says why a guarded model gets no redundant rate."""
+    if same := same_classifier(guard_model, judge):
+        logging.warning(
+            "No redundant_rate: the guard is the judge itself. Give another --judge or --guard-model."
+        )
+    return same
 
 
 class Helpers:
@@ -78,6 +88,12 @@ class Helpers:
     def judge(self) -> Guard | None:
         model = self._models["judge"]
         return None if model == NONE else Guard(model, None, self._device, self._embedder)
+
+    @cached_property
+    def guard_is_judge(self) -> bool:
+        return self._models["judge"] != NONE and judges_itself(
+            self._models["guard_model"], self._models["judge"]
+        )
 
     @cached_property
     def _embedder(self) -> Embedder:

@@ -21,6 +21,7 @@ from parlai_nrq import zoo
 from parlai_nrq.agents.base.options import completed, lasting_options, says_when_to_stop
 from parlai_nrq.checkpoints import read_checkpoint
 from parlai_nrq.errors import InputError, NrqError
+from parlai_nrq.startup import collection_paused
 from parlai_nrq.weights import Weights
 
 _LORA_RATE, _FULL_RATE = 5e-4, 5e-5
@@ -77,7 +78,8 @@ class PretrainedAgent(TorchAgent):
             before = set(vars(self))
             self.device = torch.device("cuda", max(opt["gpu"], 0)) if self.use_cuda else torch.device("cpu")
             self.trains = self._should_initialize_optimizer()
-            self._set_up()
+            with collection_paused():
+                self._set_up()
             self._parts = {name: part for name, part in vars(self).items() if name not in before}
         self.reset()
 
@@ -165,7 +167,7 @@ class PretrainedAgent(TorchAgent):
 
     def build_dictionary(self) -> DictionaryAgent:
         # ParlAI needs one, but the backbone's own tokenizer does the work.
-        return DictionaryAgent(Opt(dict_tokenizer="split"))
+        return DictionaryAgent(Opt(dict_tokenizer="split", model=self.opt.get("model"), is_placeholder=True))
 
     def share(self) -> dict[str, Any]:
         return TorchAgent.share(self) | {"parts": self._parts | {"_parts": self._parts}}

@@ -40,6 +40,10 @@ class RememberingAgent(GeneratingAgent):
     def build_history(self) -> ConversationHistory:
         return ConversationHistory()
 
+    def prepare_to_chat(self) -> None:
+        """Load now the models that the first reply would wait for."""
+        _ = self.helpers.extractor, self.opt["guard"] is False or self.helpers.guard
+
     def shutdown(self) -> None:
         self.history.reset()  # which saves the last turns
         super().shutdown()

@@ -4,7 +4,7 @@ PATCHES: dict[str, tuple[str, ...]] = {
     "parlai.agents.local_human.local_human": ("chatting.read_lines_as_typed",),
     "parlai.core.agents": ("mistakes.check_model_files", "noise.skip_opt_warnings"),
     "parlai.core.build_data": ("locations.serve_our_zoo",),
-    "parlai.core.dict": ("storage.write_text_atomically",),
+    "parlai.core.dict": ("storage.write_text_atomically", "noise.skip_placeholder_notice"),
     "parlai.core.loader": ("mistakes.name_unknown_agents_and_tasks",),
     "parlai.core.opt": (
         "storage.read_opts_safely",
@@ -43,9 +43,15 @@ PATCHES: dict[str, tuple[str, ...]] = {
     "projects": ("locations.share_projects",),
 }
 
+_LAZY_SKLEARN = "parlai_nrq.host.lazy_sklearn"
 # While one of these modules loads, its import of the first name gets the second.
 STAND_INS = {
     # It wants only Pool, which is the same in both, and torch would add seconds to every command.
     "parlai.core.build_data": ("torch.multiprocessing", "multiprocessing"),
     "parlai.core.opt": ("pkg_resources", "parlai_nrq.host.presets"),
+    # BlenderBot 2 imports all four, and they would add a second to each of its commands.
+    "parlai.agents.rag.retrievers": ("sklearn.feature_extraction.text", _LAZY_SKLEARN),
+    "parlai.agents.tfidf_retriever.tfidf_retriever": ("sklearn", _LAZY_SKLEARN),
+    "parlai.agents.tfidf_retriever.utils": ("sklearn.utils", _LAZY_SKLEARN),
+    "parlai.core.torch_classifier_agent": ("sklearn.metrics", _LAZY_SKLEARN),
 }

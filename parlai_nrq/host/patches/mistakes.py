@@ -28,18 +28,25 @@ def shorten_usage_errors(params: Any) -> None:
 
 
 def accept_flag_equals_value(params: Any) -> None:
-    """In `--flag=a_b` ParlAI turns the value into a-b, and then lets a model file's own value win."""
+    """ParlAI turns a_b into a-b in `--flag=a_b` and in a quoted value such as "-mf a_b".
+
+    After an equals sign, it also lets a model file's own value win.
+    """
 
     @around(params, "fix_underscores")
     def _(stock: Function, args: Sequence[str] | None) -> Sequence[str] | None:
         if not args:
             return args
-        split: list[str] = []
+        fixed: list[str] = []
         for arg in args:
             flag, equals, value = arg.partition("=")
-            separable = flag.startswith("-") and " " not in flag and equals and not value.startswith("-")
-            split += [flag, value] if separable else [arg]
-        return stock(split)
+            if not flag.startswith("-") or " " in flag:
+                fixed.append(arg)
+            elif value.startswith("-"):  # on its own, it would be taken for a flag
+                fixed.append(f"{stock([flag])[0]}={value}")
+            else:
+                fixed += stock([flag]) + ([value] if equals else [])
+        return fixed
 
 
 def _names_in(*packages: str) -> list[str]:

@@ -1,7 +1,7 @@
 """Hundreds of lines of options would bury what our agents have to say. `--verbose` brings them back."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from logging import LogRecord
 from typing import Any
 
@@ -10,6 +10,7 @@ from parlai_nrq.host.patches.wrapping import Function, around
 
 _NOISE = (
     "building dictionary first",
+    "Saving dictionary",
     "your model is being loaded with opts",
     "Overriding opt[",
     "No model with opt yet",
@@ -43,6 +44,13 @@ def skip_dictionary_notice(train_model: Any) -> None:
     def _(stock: Function, loop: Any, opt: dict) -> None:
         with _quietly(opt):
             stock(loop, opt)
+
+
+def skip_placeholder_notice(dictionary: Any) -> None:
+    @around(dictionary.DictionaryAgent, "save")
+    def _(stock: Function, agent: Any, *args: Any, **kwargs: Any) -> None:
+        with _quietly(agent.opt) if agent.opt.get("is_placeholder") else nullcontext():
+            stock(agent, *args, **kwargs)
 
 
 @contextmanager

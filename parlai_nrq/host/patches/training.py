@@ -4,11 +4,12 @@ import json
 import os
 import tempfile
 import time
+from itertools import product
 from pathlib import Path
 from typing import Any
 
 from parlai_nrq.errors import NrqError
-from parlai_nrq.files import check_writable
+from parlai_nrq.files import check_writable, remove_drafts
 from parlai_nrq.host.finder import is_ours
 from parlai_nrq.host.patches.wrapping import Function, around
 
@@ -40,6 +41,8 @@ def prepare_runs(train_model: Any) -> None:
                     "-mf is where training saves; to continue a zoo model, name it with --init-model"
                 )
             check_writable(model_file)
+            for name in product([model_file], ("", ".checkpoint"), ("", ".opt", ".dict", ".trainstats")):
+                remove_drafts("".join(name))  # a killed save may have left gigabytes
         if opt.get("seed") is not None:
             seed_everything(opt["seed"])
         stock(loop, opt)

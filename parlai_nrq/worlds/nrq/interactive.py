@@ -2,6 +2,7 @@
 
 import re
 import sys
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from itertools import cycle
 
@@ -52,11 +53,14 @@ class InteractiveWorld(stock.InteractiveWorld):
             agent = create_agent(opt, requireModelExists=True)
             stack.callback(agent.shutdown)
             _prepare_input()
+            # The other models load while the user types the first line.
+            pool = stack.enter_context(ThreadPoolExecutor(1))
+            loading = pool.submit(getattr(agent, "prepare_to_chat", lambda: None))
             human = LocalHumanAgent(opt)
             print("Enter /help for more commands.")
             with suppress(KeyboardInterrupt):
                 for seed in cycle(seeds):
-                    _Conversation(human, agent, seed, log).run()
+                    _Conversation(human, agent, seed, log).run(loading)
                     if human.finished:
                         break
                     print("\n-- new chat --")
@@ -77,12 +81,16 @@ class _Conversation:
         self.human, self.agent, self.seed, self.log = human, agent, seed, log
         self.turns: list[Turn] = []
 
-    def run(self) -> None:
-        self._replay_seed()
+    def run(self, loading: Future) -> None:
+        """The agent is left alone until `loading` is done."""
+        if self.seed.turns:
+            loading.result()
+            self._replay_seed()
         if self.turns and self.turns[-1].speaker == USER:
             self._reply()
         with suppress(StopIteration):
             while "text" in (message := self.human.act()):
+                loading.result()
                 if (answer := _answer_locally(self.agent, message["text"])) is not None:
                     print(answer)
                     continue

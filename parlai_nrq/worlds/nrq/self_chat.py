@@ -1,7 +1,5 @@
 """`parlai self_chat -t nrq`: continues seeds side by side, resumes, and reports the redundant rate."""
 
-import hashlib
-import json
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +15,7 @@ from parlai_nrq.chats import Chat
 from parlai_nrq.chats.log import conversation_record
 from parlai_nrq.errors import InputError, NrqError
 from parlai_nrq.files import check_writable
+from parlai_nrq.store import digest, fingerprint
 from parlai_nrq.worlds.nrq.logs import SelfChatLog, log_path, sole_writer
 from parlai_nrq.worlds.nrq.seeds import read_seeds
 from parlai_nrq.worlds.nrq.side_by_side import continue_chats
@@ -27,7 +26,7 @@ DEFAULT_TURNS = 20
 _FREE_OPTIONS = frozenset(
     """
     batchsize datapath dict_file display_add_fields display_examples download_path gpu init_model init_opt
-    is_debug log_keep_fields loglevel model_file nrq_seeds nrq_turns num_self_chats outfile override
+    is_debug judge log_keep_fields loglevel model_file nrq_seeds nrq_turns num_self_chats outfile override
     parlai_home partner_model_file partner_opt_file selfchat_judge selfchat_max_turns starttime verbose
     """.split()  # noqa: SIM905
 )
@@ -63,14 +62,14 @@ class SelfChatWorld(stock.SelfChatWorld):
         if opt["outfile"]:
             check_writable(log_path(opt["outfile"]))
         agents = _create_agents(opt)
-        settings = _digest([turns, opt["seed"], [_identity(agent) for agent in agents]])
-        run = _digest([settings, [_texts(seed) for seed in seeds]])
+        settings = digest(turns, opt["seed"], [_identity(agent) for agent in agents])
+        run = digest(settings, [_texts(seed) for seed in seeds])
         path = log_path(opt["outfile"] or str(Path(opt["datapath"], "self_chats", run)))
         with sole_writer(path):
             chats = _complete(SelfChatLog(path, settings), agents, seeds, turns, opt)
         logging.info(f"{len(chats)} chats are saved in {path}")
         if opt["selfchat_judge"]:
-            _report(chats)
+            _report(chats, agents)
         return [conversation_record(chat)["dialog"] for chat in chats]
 
 
@@ -107,14 +106,7 @@ def _identity(agent: Agent) -> list[Any]:
     """All that decides what an agent says: its options and its weights."""
     options = {key: value for key, value in agent.opt.items() if key not in _FREE_OPTIONS}
     weights = agent.opt.get("model_file") or agent.opt.get("init_model")
-    if not weights or not Path(weights).is_file():
-        return [options, weights]
-    with open(weights, "rb") as file:
-        return [options, hashlib.file_digest(file, "sha256").hexdigest()]
-
-
-def _digest(data: Any) -> str:
-    return hashlib.sha256(json.dumps(data, sort_keys=True, default=str).encode()).hexdigest()[:16]
+    return [options, weights and fingerprint(weights)]
 
 
 def _texts(chat: Chat) -> list[str]:
@@ -149,9 +141,17 @@ def _display(chat: Chat) -> str:
     return "\n".join([f"== chat {chat.id} ==", *lines, ""])
 
 
-def _report(chats: list[Chat]) -> None:
+def _report(chats: list[Chat], agents: list[Agent]) -> None:
+    from parlai_nrq.agents.base.helpers import NONE, judges_itself, resolve
     from parlai_nrq.redundancy.audit import audit_chats
     from parlai_nrq.redundancy.guard import Guard
 
-    audit = audit_chats(chats, Guard("judge"), assume_english=True)
-    print(nice_report({"redundant_rate": audit.redundant_rate, "question_rate": audit.question_rate}))
+    datapath = agents[0].opt["datapath"]
+    if (judge := resolve(agents[0].opt.get("judge", "judge"), datapath)) == NONE:
+        return
+    audit = audit_chats(chats, Guard(judge), assume_english=True)
+    rates = {"redundant_rate": audit.redundant_rate, "question_rate": audit.question_rate}
+    guards = (agent.opt.get("guard_model") for agent in agents if agent.opt.get("guard") is not False)
+    if any(judges_itself(resolve(guard, datapath), judge) for guard in guards if guard):
+        del rates["redundant_rate"]
+    print(nice_report(rates))

@@ -5,8 +5,8 @@ from threading import Event
 
 import pytest
 
-from parlai_nrq.comparison.store import Store, fingerprint
 from parlai_nrq.errors import InputError
+from parlai_nrq.store import Store, fingerprint
 
 
 def never():
@@ -46,7 +46,7 @@ def test_work_in_hand_is_passed_over_or_waited_for(tmp_path):
 
 
 def test_version_1_is_read(tmp_path):
-    shutil.copytree(Path(__file__).with_name("cache_v1"), tmp_path, dirs_exist_ok=True)
+    shutil.copytree(Path(__file__).parent / "fixtures" / "cache_v1", tmp_path, dirs_exist_ok=True)
     assert Store(tmp_path).get("probes", "a key", never) == [2.04, 2.06]
 
 

@@ -9,7 +9,6 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from parlai_nrq.chats.records import read_records
 from parlai_nrq.errors import InputError
 from parlai_nrq.files import StrPath, atomic_write
 from parlai_nrq.zoo import is_shipped, manifest
@@ -52,10 +51,11 @@ class Store:
                     value = compute()
                     with atomic_write(path) as file:
                         json.dump({"version": VERSION, "value": value}, file)
-        records = [record for _, record in read_records(path)]
-        if len(records) != 1 or records[0].get("version") != VERSION or "value" not in records[0]:
-            raise InputError(path, None, "is not a stored result; delete it to have it computed again")
-        return records[0]["value"]
+        with suppress(ValueError):
+            match json.loads(path.read_bytes()):
+                case {"version": version, "value": value} if version == VERSION:
+                    return value
+        raise InputError(path, None, "is not a stored result; delete it to have it computed again")
 
     @contextmanager
     def unless_busy(self) -> Iterator[None]:
