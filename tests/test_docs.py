@@ -29,10 +29,9 @@ DATA_LANGUAGES = {"csv", "json", "text"}
 NOT_RUN = {
     r"^python3 -m venv ": "installs packages, as .ci/run does",
     r"zoo:blenderbot2/|-o nrq/bb2_3b_|runs/bb2/": "needs BlenderBot 2's weights",
+    r"^python projects/nrq/recipe.py ": "needs the public corpora and a GPU, and replaces the shipped models",
     r"^parlai multiprocessing_train ": "its processes would lack the stand-ins; tests/agents runs it",
 }
-# Pages that are linked, but not yet written.
-AWAITED = {"audit.png", "models.md", "results.md", "speed.md"}
 
 SHRINK = {
     "train_model": "--max-train-steps 2",
@@ -162,5 +161,5 @@ def test_links_resolve(page):
     for link in re.findall(r"\]\((?!https?:)([^)\s]+)\)", prose(PAGES[page])):
         file, _, anchor = link.partition("#")
         target = PAGES[page].parent / (file or page)
-        assert target.exists() or target.name in AWAITED, link
-        assert not anchor or not target.exists() or anchor in anchors(target), link
+        assert target.exists(), link
+        assert not anchor or anchor in anchors(target), link

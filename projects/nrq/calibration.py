@@ -16,9 +16,8 @@ from parlai_nrq.redundancy.text import Statement
 
 NEAREST = {"judge": 5, "detector": 4}
 _THRESHOLDS = [step / 20 for step in range(8, 20)]
-_SIMILARITIES = [step / 20 for step in range(-2, 9)]
-# The search may skip distant statements as long as that costs no more F1 than this.
-_F1_FOR_SPEED = 0.003
+# Under 1% of the validation pairs' answers lie further than this from their question. At 0.3, 6% do.
+MIN_SIMILARITY = 0.15
 
 
 def _scores(truth: list[bool], flagged: list[bool]) -> dict[str, float]:
@@ -29,40 +28,24 @@ def _scores(truth: list[bool], flagged: list[bool]) -> dict[str, float]:
 
 
 def calibrate(run: Run, name: str) -> None:
-    """Choose the threshold with the best F1 on the model-labelled chats of data/calibration.jsonl."""
-    chats = {chat.id: chat for chat in run.chats("synthetic_persona_chat") + run.chats("msc", "valid")}
+    """Choose the threshold with the best F1 on the model-labelled self-chats of data/calibration.jsonl."""
+    openings = {chat.id: chat for chat in run.chats("msc", "valid")}
     records = [record for _, record in read_records(HERE / "data" / "calibration.jsonl")]
     cases, truth = [], []
     for record in records[: run.scaled(len(records))]:
-        chat = chats[record["chat"]]
-        if "continuation" in record:  # a self-chat of the `warm` model, from this chat's opening
-            texts = [turn.text for turn in chat.turns[: record["seed_turns"]]] + record["continuation"]
-            chat = chat_from_messages(texts)
+        seed = [turn.text for turn in openings[record["chat"]].turns[: record["seed_turns"]]]
+        chat = chat_from_messages(seed + record["continuation"])
         cases += cases_of(chat, record["redundant"] + record["fine"])
         truth += [True] * len(record["redundant"]) + [False] * len(record["fine"])
     guard = Guard(name)
-    guard.nearest = NEAREST[name]
-    known: dict[Any, float] = {}
-
-    def remembered(pairs: Any) -> list[float]:
-        new = [pair for pair in pairs if pair not in known]
-        known.update(zip(new, guard.classifier.probabilities(new), strict=True))
-        return [known[pair] for pair in pairs]
-
-    results = {}
-    for guard.min_similarity in _SIMILARITIES:
-        verdicts = guard.judge(cases, remembered)
-        for threshold in _THRESHOLDS:
-            results[threshold, guard.min_similarity] = _scores(
-                truth, [v.score >= threshold for v in verdicts]
-            )
-    threshold = max(_THRESHOLDS, key=lambda threshold: results[threshold, _SIMILARITIES[0]]["f1"])
-    floor = results[threshold, _SIMILARITIES[0]]["f1"] - _F1_FOR_SPEED
-    similarity = max(s for s in _SIMILARITIES if results[threshold, s]["f1"] >= floor)
+    guard.nearest, guard.min_similarity = NEAREST[name], MIN_SIMILARITY
+    verdicts = guard.judge(cases)
+    results = {at: _scores(truth, [verdict.score >= at for verdict in verdicts]) for at in _THRESHOLDS}
+    threshold = max(results, key=lambda at: results[at]["f1"])
     ship.update(
-        name, settings={"threshold": threshold, "nearest": guard.nearest, "min_similarity": similarity}
+        name, settings={"threshold": threshold, "nearest": guard.nearest, "min_similarity": MIN_SIMILARITY}
     )
-    run.save(f"calibration_{name}", {f"{t} {s}": result for (t, s), result in results.items()})
+    run.save(f"calibration_{name}", results)
 
 
 def score(run: Run, name: str) -> None:
@@ -80,10 +63,11 @@ def score(run: Run, name: str) -> None:
         ]
         scores[f"pair_accuracy_{split}"] = round(sum(right) / len(right), 3)
 
+    labelled = {record["chat"] for _, record in read_records(paper / "bb2_labels.jsonl")}
     seeds = {record["chat"]: record["seed_turns"] for _, record in read_records(paper / "bb2_facts.jsonl")}
     chats = [
         replace(next(read_chats([paper / "bb2_chats" / f"bot_{number}.txt"])), seed_turns=seeds[number])
-        for number in range(run.scaled(len(seeds)))
+        for number in range(run.scaled(len(labelled)))
     ]
     audit = audit_chats(chats, guard, assume_english=True)
     labels = [
@@ -94,7 +78,7 @@ def score(run: Run, name: str) -> None:
     verdicts = [audit.chats[label["chat"]].questions.get(label["turn"]) for label in labels]
     scores["bb2_chats"] = _scores(
         [label["label"] == "redundant" for label in labels], [bool(v and v.redundant) for v in verdicts]
-    ) | {"redundant_rate": str(audit.redundancy), "question_rate": round(audit.question_rate, 3)}
+    )
 
     cases = [record for _, record in read_records(run.data / "cases" / "questions.jsonl")]
     wrong = [
@@ -105,3 +89,8 @@ def score(run: Run, name: str) -> None:
     scores["cases_right"] = f"{len(cases) - len(wrong)} of {len(cases)}"
     ship.update(name, scores=scores)
     run.save(f"scores_{name}", scores | {"wrong_kinds": wrong})
+
+
+def calibrate_and_score(run: Run, name: str) -> None:
+    calibrate(run, name)
+    score(run, name)

@@ -6,8 +6,8 @@ from dataclasses import replace
 import written
 from layout import CORPORA, Run, parlai
 
-from parlai_nrq.files import atomic_write
-from parlai_nrq.redundancy.dataset import chat_record, write_records
+from parlai_nrq.files import atomic_write, write_records
+from parlai_nrq.redundancy.dataset import chat_record
 from parlai_nrq.redundancy.embedder import Embedder
 from parlai_nrq.redundancy.facts import FactExtractor
 from parlai_nrq.redundancy.mining import ask_of
@@ -66,7 +66,12 @@ def gather_rows(run: Run) -> None:
                 )
             )
     rows += read_rows(STARTER / "train.txt")
-    write_records(run.out / "rows" / "all" / "train.txt", (row.to_record() for row in without_held_out(rows)))
+    rows = without_held_out(rows)
+    short = [
+        r for r in rows if r.negatives and len(r.reply.split()) <= 13 and len(ask_of(r).question.split()) > 3
+    ]
+    for name, chosen in (("all", rows), ("short", short)):
+        write_records(run.out / "rows" / name / "train.txt", (row.to_record() for row in chosen))
 
 
 def without_held_out(rows: list[Row]) -> list[Row]:
@@ -104,7 +109,7 @@ def self_play(run: Run, model: str, number: int) -> None:
     )
     parlai(
         f"nrq_build --nrq-chats {folder / 'chats.jsonl'} --out {folder} --split train --self-play true "
-        f"--judge {run.model('detector_start')} --screen none --siblings 2"
+        f"--judge {run.model('detector')} --screen none --siblings 2"
     )
     rounds = [run.out / "self_play" / str(earlier) / "train.txt" for earlier in range(1, number + 1)]
     rows = without_held_out([row for path in rounds for row in read_rows(path)])

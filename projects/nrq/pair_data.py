@@ -11,7 +11,7 @@ from layout import CORPORA, HERE, Run
 
 from parlai_nrq.chats import Chat, read_chats
 from parlai_nrq.chats.records import read_records
-from parlai_nrq.redundancy.dataset import write_records
+from parlai_nrq.files import write_records
 from parlai_nrq.redundancy.facts import with_previous
 from parlai_nrq.redundancy.guard import Guard
 from parlai_nrq.redundancy.mining import ask_of

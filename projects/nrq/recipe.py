@@ -1,4 +1,4 @@
-"""Rebuild the shipped models and the tables: python projects/nrq/recipe.py --data DIR --out runs/nrq
+"""Rebuild the shipped models: python projects/nrq/recipe.py --data DIR --out runs/nrq
 
 Each step leaves a mark when it ends, so the same command resumes an interrupted run. The adapters and
 zoo_manifest.json of this checkout are replaced as the steps finish.
@@ -11,7 +11,7 @@ import time
 from pathlib import Path
 
 from layout import Run
-from steps import STEPS
+from steps import SHIPPED, STEPS
 
 
 def needed(goals: list[str], done: set[str]) -> list[str]:
@@ -28,7 +28,7 @@ def run_steps(args: argparse.Namespace) -> None:
     marks, began = args.out / "done", time.monotonic()
     for folder in (marks, args.out / "logs"):
         folder.mkdir(parents=True, exist_ok=True)
-    waiting = needed(args.steps or list(STEPS), {path.name for path in marks.iterdir()})
+    waiting = needed(args.steps or SHIPPED, {path.name for path in marks.iterdir()})
     running: dict[str, subprocess.Popen[bytes]] = {}
     failed = []
     while True:
@@ -58,10 +58,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("steps", nargs="*", metavar="STEP", help=f"Default: all of {', '.join(STEPS)}.")
+    parser.add_argument(
+        "steps", nargs="*", metavar="STEP", help=f"Of {', '.join(STEPS)}. Default: the shipped models."
+    )
     parser.add_argument("--data", type=Path, required=True, help="The public corpora; see docs/models.md.")
     parser.add_argument("--out", type=Path, default=Path("runs/nrq"))
-    parser.add_argument("--jobs", type=int, default=1, help="Steps to run at once. A GPU has room for 12.")
+    parser.add_argument(
+        "--jobs", type=int, default=1, help="Steps to run at once. An 80 GB GPU has room for 5."
+    )
     parser.add_argument("--scale", type=float, default=1.0, help="Shrinks every step, for a trial.")
     parser.add_argument("--only", help=argparse.SUPPRESS)
     args = parser.parse_args()

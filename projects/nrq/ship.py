@@ -18,7 +18,7 @@ MANIFEST = HERE.parents[1] / "zoo_manifest.json"
 _AGENTS = {"chat": "nrq_bb2", "facts": "nrq_facts", "classifier": "nrq_detector"}
 
 
-def ship(name: str, model_file: Path) -> None:
+def ship(name: str, model_file: Path, **settings: Any) -> None:
     states = read_checkpoint(model_file)
     weights = Weights.from_checkpoint(states, model_file, states["nrq"]["kind"])
     content = save({key: tensor.half().contiguous() for key, tensor in weights.tensors.items()})
@@ -31,7 +31,7 @@ def ship(name: str, model_file: Path) -> None:
         adapter=f"{name}.safetensors",
         sha256=hashlib.sha256(content).hexdigest(),
         lora_rank=weights.lora_rank,
-        settings=weights.settings,
+        settings=weights.settings | settings,
         **({"opt": {"model": _AGENTS[weights.kind]}} if weights.kind in _AGENTS else {}),
     )
 
@@ -43,3 +43,4 @@ def update(name: str, **fields: Any) -> None:
         manifest["models"].setdefault(name, {}).update(fields)
         with atomic_write(MANIFEST) as file:
             file.write(json.dumps(manifest, indent=2) + "\n")
+    zoo.manifest.cache_clear()

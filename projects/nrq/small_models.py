@@ -20,29 +20,28 @@ def facts(run: Run) -> None:
     ship("facts", run.model("facts"))
 
 
-def judge_start(run: Run) -> None:
-    run.train(
-        "judge_start", 1300, 128, f"{_on_pairs(run, 'pairs')} --backbone {JUDGE_BASE} --lora-rank 16 -lr 6e-4"
-    )
-    ship("judge", run.model("judge_start"))
-
-
 def judge(run: Run) -> None:
     run.train(
-        "judge", 480, 96, f"{_on_pairs(run, 'doubtful')} --init-model {run.model('judge_start')} -lr 3e-4"
+        "judge", 1300, 128, f"{_on_pairs(run, 'pairs')} --backbone {JUDGE_BASE} --lora-rank 16 -lr 6e-4"
     )
     ship("judge", run.model("judge"))
-    calibration.calibrate(run, "judge")
 
 
-def detector_start(run: Run) -> None:
-    flags = f"--backbone {DETECTOR_BASE} --lora-rank 32 -lr 1.5e-3"
-    run.train("detector_start", 1500, 128, f"{_on_pairs(run, 'pairs')} {flags}")
+def judge_2(run: Run) -> None:
+    run.train("judge_2", 480, 96, f"{_on_pairs(run, 'doubtful')} --init-model {run.model('judge')} -lr 3e-4")
+    ship("judge", run.model("judge_2"))
+    calibration.calibrate_and_score(run, "judge")
 
 
 def detector(run: Run) -> None:
-    pair_data.gather_distilled(run)
-    flags = f"--init-model {run.model('detector_start')} -lr 1.2e-3"
-    run.train("detector", 1000, 256, f"{_on_pairs(run, 'distilled')} {flags}")
+    flags = f"--backbone {DETECTOR_BASE} --lora-rank 32 -lr 1.5e-3"
+    run.train("detector", 1500, 128, f"{_on_pairs(run, 'pairs')} {flags}")
     ship("detector", run.model("detector"))
-    calibration.calibrate(run, "detector")
+
+
+def detector_2(run: Run) -> None:
+    pair_data.gather_distilled(run)
+    flags = f"--init-model {run.model('detector')} -lr 1.2e-3"
+    run.train("detector_2", 1200, 256, f"{_on_pairs(run, 'distilled')} {flags}")
+    ship("detector", run.model("detector_2"))
+    calibration.calibrate_and_score(run, "detector")

@@ -4,8 +4,8 @@ import shlex
 from concurrent.futures import ThreadPoolExecutor
 
 import torch
-from chat_models import METHODS
 from layout import Run, parlai
+from long_chat_models import METHODS
 
 _CAUSAL = "-m nrq_generator --backbone HuggingFaceTB/SmolLM2-135M-Instruct"
 
