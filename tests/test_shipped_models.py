@@ -68,9 +68,12 @@ def test_an_answer_far_back_is_the_evidence(guard):
 
 def test_a_bare_answer_becomes_a_whole_fact():
     (fact,), nothing = FactExtractor().extract(
-        [("About 3 months.", "How long have you had your dog?"), ("That sounds great!", "I went hiking.")]
+        [
+            ("About 3 months.", "How long have you been playing guitar?"),
+            ("That sounds great!", "I went hiking."),
+        ]
     )
-    assert "3 months" in fact and "dog" in fact
+    assert "3 months" in fact and "guitar" in fact
     assert nothing == ()
 
 

@@ -56,7 +56,6 @@ class Guard:
         self.name = str(model)
         self.threshold: float = threshold or weights.settings.get("threshold", 0.5)
         self.nearest: int = weights.settings.get("nearest", 5)
-        self.min_similarity: float = weights.settings.get("min_similarity", -1.0)
         self.classifier = Classifier.for_inference(weights, device)
         self.embed = search or Embedder.for_search(device=device)
         self._lock = Lock()  # a fast tokenizer cannot be used by two threads at once
@@ -109,8 +108,9 @@ class Guard:
             matrix = matrix_of[id(case.statements)][: case.known]
             pairs = suspects[id(case)] = []
             for ask in case.asks:
-                similarities, rows = (matrix @ next(question_vectors)).topk(min(self.nearest, len(matrix)))
-                pairs += [(ask, case.statements[row]) for row in rows[similarities >= self.min_similarity]]
+                # No floor on the similarity: an answer buried in a longer turn can lie far away.
+                rows = (matrix @ next(question_vectors)).topk(min(self.nearest, len(matrix))).indices
+                pairs += [(ask, case.statements[row]) for row in rows.tolist()]
         return [suspects.get(id(case), []) for case in cases]
 
     def _verdict(self, case: Case, scored: list[tuple[float, Ask, Statement]]) -> Verdict:

@@ -16,8 +16,6 @@ from parlai_nrq.redundancy.text import Statement
 
 NEAREST = {"judge": 5, "detector": 4}
 _THRESHOLDS = [step / 20 for step in range(8, 20)]
-# Under 1% of the validation pairs' answers lie further than this from their question. At 0.3, 6% do.
-MIN_SIMILARITY = 0.15
 
 
 def _scores(truth: list[bool], flagged: list[bool]) -> dict[str, float]:
@@ -38,13 +36,11 @@ def calibrate(run: Run, name: str) -> None:
         cases += cases_of(chat, record["redundant"] + record["fine"])
         truth += [True] * len(record["redundant"]) + [False] * len(record["fine"])
     guard = Guard(name)
-    guard.nearest, guard.min_similarity = NEAREST[name], MIN_SIMILARITY
+    guard.nearest = NEAREST[name]
     verdicts = guard.judge(cases)
     results = {at: _scores(truth, [verdict.score >= at for verdict in verdicts]) for at in _THRESHOLDS}
     threshold = max(results, key=lambda at: results[at]["f1"])
-    ship.update(
-        name, settings={"threshold": threshold, "nearest": guard.nearest, "min_similarity": MIN_SIMILARITY}
-    )
+    ship.update(name, settings={"threshold": threshold, "nearest": guard.nearest})
     run.save(f"calibration_{name}", results)
 
 
