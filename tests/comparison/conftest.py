@@ -25,7 +25,7 @@ class TopicGuard(Guard):
     """The real search and verdicts, around a classifier that knows two topics."""
 
     def __init__(self, model):
-        self.name, self.threshold, self.nearest, self.min_similarity = model, 0.5, 99, -1.0
+        self.name, self.threshold, self.nearest = model, 0.5, 99
         self.embed, self._lock = embed_words, Lock()
         self.classifier = SimpleNamespace(probabilities=lambda pairs: [self.answers(*pair) for pair in pairs])
 
