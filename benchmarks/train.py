@@ -35,12 +35,16 @@ CHATS_READ = 100
 SHARED_OPTIONS = {"optimizer": "adam", "learningrate": 1e-5, "lr_scheduler": "none", "datatype": "train"}
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
+def usual_chats() -> Path | None:
     corpora = os.environ.get("NRQ_TEST_DATA")
+    return Path(corpora, "chats", "msc.valid.jsonl.gz") if corpora else None
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--chats",
         type=Path,
-        default=corpora and Path(corpora, "chats", "msc.valid.jsonl.gz"),
+        default=usual_chats(),
         help="chats with facts (default: MSC from NRQ_TEST_DATA, or else the bundled starter rows)",
     )
     parser.add_argument("--batch", type=int, default=8, help="rows a step")

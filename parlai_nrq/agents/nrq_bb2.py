@@ -24,6 +24,9 @@ class NrqBb2Agent(ChatAgent, BlenderBot2FidAgent):
             help="packed encodes the context once; paper repeats it by each fact. Default: the model's.",
         )
         group.add_argument("--facts-per-passage", type=int, help="Default: 6 when packed, 1 for paper.")
+        group.add_argument(
+            "--freeze-encoder", type="bool", default=False, help="Train the decoder alone, which is faster."
+        )
         parser.set_defaults(
             inference="beam", beam_size=10, beam_min_length=20, beam_block_ngram=3, beam_context_block_ngram=3
         )

@@ -77,7 +77,7 @@ class NrqDetectorAgent(PretrainedAgent):
 
     def compute_loss(self, batch: Batch) -> torch.Tensor:
         asks, personas, _ = zip(*batch.inputs, strict=True)
-        return self._loss(batch, self.model(self.module.pad(self.module.tokenize(asks, personas))))
+        return self._loss(batch, self.model(asks, personas))
 
     def _loss(self, batch: Batch, logits: torch.Tensor) -> torch.Tensor:
         targets = logits.new_tensor([target for _, _, target in batch.inputs])
@@ -85,12 +85,13 @@ class NrqDetectorAgent(PretrainedAgent):
         self.record_local_metric("loss", AverageMetric.many(losses.tolist()))
         return losses.mean()
 
+    @torch.no_grad()
     def eval_step(self, batch: Batch) -> Output | None:
         if not batch.inputs:
             return None
         self.model.eval()
         asks, personas, targets = zip(*batch.inputs, strict=True)
-        logits = self.module.run(self.module, asks, personas)
+        logits = self.module(asks, personas)
         verdicts = ["yes" if logit >= 0 else "no" for logit in logits.tolist()]
         if None not in targets:
             self._loss(batch, logits)

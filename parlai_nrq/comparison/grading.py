@@ -13,6 +13,7 @@ from parlai_nrq.metrics.coherence import coherence
 from parlai_nrq.metrics.diversity import Diversity, diversity
 from parlai_nrq.metrics.rates import Mean, signature
 from parlai_nrq.redundancy.audit import Audit, ChatAudit
+from parlai_nrq.redundancy.classifier import Pair
 from parlai_nrq.redundancy.embedder import Embedder
 from parlai_nrq.redundancy.guard import Case, Guard, cases_of
 from parlai_nrq.redundancy.text import asks_in
@@ -58,6 +59,7 @@ class Grader:
 
     def __init__(self, store: Store, judge: str, coherence_model: str) -> None:
         self.store, self.judge_model, self.coherence_model = store, judge, coherence_model
+        self._known: dict[Pair, float] = {}
 
     @cached_property
     def judge(self) -> Guard:
@@ -89,6 +91,12 @@ class Grader:
         )
         return Graded(replies, Audit(tuple(audits), (), settings), Mean(**near))
 
+    def _probabilities(self, pairs: Sequence[Pair]) -> list[float]:
+        """Methods often write the same reply at the same place. The judge reads it once."""
+        new = [pair for pair in dict.fromkeys(pairs) if pair not in self._known]
+        self._known.update(zip(new, self.judge.classifier.probabilities(new), strict=True))
+        return [self._known[pair] for pair in pairs]
+
     def _judge(self, chats: Sequence[Chat], replies: Sequence[Replies]) -> dict[str, Any]:
         cases: list[Case] = []
         for chat, said in zip(chats, replies, strict=True):
@@ -97,7 +105,7 @@ class Grader:
                 case._replace(asks=asks_in(text, case.asks[0].previous)) if case.asks else case
                 for case, text in zip(cases_of(chat, list(said)), said.values(), strict=True)
             )
-        verdicts = [asdict(verdict) for verdict in self.judge.judge(cases)]
+        verdicts = [asdict(verdict) for verdict in self.judge.judge(cases, self._probabilities)]
         return {"threshold": f"{self.judge.threshold:.3g}", "verdicts": verdicts}
 
     def _coherence(self, chats: Sequence[Chat], replies: Sequence[Replies]) -> dict[str, Any]:

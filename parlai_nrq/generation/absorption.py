@@ -40,8 +40,9 @@ def attend_absorbed(
     mixed, totals = [], []
     blocks = widened.split([len(mask) * mask.shape[2] for mask in masks])
     for queries, memory, mask in zip(blocks, memories, masks, strict=True):
-        scores = queries.reshape(len(memory), -1, width) @ memory.mT
-        weights = (scores.unflatten(1, (-1, heads)) + mask.transpose(1, 2)).softmax(-1)
+        # A sequence is one row here, so all of its queries have the same mask.
+        scores = torch.baddbmm(mask[:, 0, :1], queries.reshape(len(memory), -1, width), memory.mT)
+        weights = scores.unflatten(1, (-1, heads)).softmax(-1)
         if stack.attention_dropout:
             weights = F.dropout(weights, stack.attention_dropout)
             totals.append(weights.sum(-1).view(-1, heads, 1))  # No longer 1, which the value's bias feels.

@@ -12,7 +12,7 @@ import torch
 import transformers
 from tokenizers import Tokenizer
 
-from parlai_nrq.errors import NrqError
+from parlai_nrq.errors import NrqError, check_version
 from parlai_nrq.generation.hub import from_pretrained, quiet_transformers
 
 ENCODER_DECODERS = ("t5", "bart", "blenderbot")
@@ -97,11 +97,7 @@ class Backbone:
     @classmethod
     def from_description(cls, description: dict[str, Any], dtype: torch.dtype = torch.float32) -> "Backbone":
         """Rebuild what `describe` saw. The weights are uninitialised until the caller loads them."""
-        if description.get("version") != DESCRIPTION_VERSION:
-            raise NrqError(
-                f"The model's backbone is in format {description.get('version')}, and this release "
-                f"reads format {DESCRIPTION_VERSION}. Upgrade parlai-nrq."
-            )
+        check_version(description.get("version"), DESCRIPTION_VERSION, "the model's backbone")
         with quiet_transformers():
             model = empty_model(transformers.AutoConfig.for_model(**description["config"]), dtype)
             tokenizer = transformers.PreTrainedTokenizerFast(

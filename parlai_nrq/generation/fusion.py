@@ -35,6 +35,7 @@ from parlai_nrq.generation.layout import (
     plan_blocks,
     ranges,
     round_up,
+    runs,
     upload,
 )
 from parlai_nrq.generation.network import (
@@ -99,8 +100,14 @@ class FusionGenerator(Generator):
 
     def _encode(self, stack: Stack, prompts: Sequence[Prompt]) -> Encoding:
         passages = list(dict.fromkeys(passage for prompt in prompts for passage in prompt if passage))
-        run = partial(self._run_encoder, stack)
-        states = self.passage_cache.states(passages, run) if self.passage_cache else run(passages)
+        passages.sort(key=len)
+
+        def run(some: list[Passage]) -> Tensor:
+            parts = runs([len(passage) for passage in some], self.device)
+            return torch.cat([self._run_encoder(stack, some[part]) for part in parts])
+
+        with torch.set_grad_enabled(torch.is_grad_enabled() and not self.freezes_encoder):
+            states = self.passage_cache.states(passages, run) if self.passage_cache else run(passages)
         return Encoding(states, dict(zip(passages, accumulate(map(len, passages), initial=0), strict=False)))
 
     def _run_encoder(self, stack: Stack, passages: list[Passage]) -> Tensor:

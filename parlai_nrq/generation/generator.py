@@ -13,6 +13,8 @@ from torch import Tensor, nn
 from parlai_nrq.errors import NrqError
 from parlai_nrq.generation.backbone import Backbone
 from parlai_nrq.generation.layout import upload
+from parlai_nrq.generation.veto import NAME as VETO
+from parlai_nrq.generation.veto import Veto
 
 Passage = tuple[int, ...]
 Prompt = tuple[Passage, ...]
@@ -25,6 +27,8 @@ class Scored(NamedTuple):
     hidden: Tensor  # [N, width]: the last layer, at the step that predicts the token
     tokens: Tensor  # [N]
     rows: Tensor  # [N]
+    doubt: Tensor | None = None  # [N]: the veto's logits, if the model has one
+    penalty: Tensor | float = 0.0  # [N]: what the veto takes from each token's log-probability
 
 
 @dataclass(frozen=True)
@@ -64,15 +68,24 @@ class HiddenStateDecoder(Decoder, Protocol):
 
 
 class Generator(nn.Module, ABC):
-    """Scores and writes replies. Set `checkpoint_activations` to trade a second forward pass for memory."""
+    """Scores and writes replies.
+
+    Set `checkpoint_activations` to trade a second forward pass for memory, and `freezes_encoder` to spare the
+    encoder's backward pass.
+    """
 
     def __init__(self, backbone: Backbone) -> None:
         super().__init__()
         self.backbone = backbone
         self.model = backbone.model
         self.checkpoint_activations = False
+        self.freezes_encoder = False
         self.prepared = False  # By `prepare_for_inference`.
         self.train(self.model.training)
+
+    @property
+    def veto(self) -> Veto | None:
+        return getattr(self.model, VETO, None)
 
     @property
     def device(self) -> torch.device:
@@ -99,7 +112,11 @@ class Generator(nn.Module, ABC):
             logits, hidden = self._score([row for row in rows if row.kept] or rows[:1], encoding)
         tokens = [row.target[position] for row in rows for position in row.kept]
         numbers = np.repeat(np.arange(len(rows)), [len(row.kept) for row in rows])
-        return Scored(logits, hidden, *upload(np.array([tokens, numbers], np.int64), self.device))
+        scored = Scored(logits, hidden, *upload(np.array([tokens, numbers], np.int64), self.device))
+        if self.veto is None:
+            return scored
+        doubt = self.veto(hidden)
+        return scored._replace(doubt=doubt, penalty=self.veto.penalty(doubt))
 
     def encode(self, prompts: Sequence[Prompt]) -> Encoding | None:
         """Encode once for both `forward` and `search`. A causal model has no encoder, and returns None."""

@@ -1,11 +1,13 @@
 """Lays sequences of many lengths out in a few rectangles, on the host, so that the device never waits."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor
+
+CPU_TOKENS = 1100
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,17 @@ def plan_blocks(lengths: Sequence[int], device: torch.device) -> list[Block]:
             padding = 0
         blocks[-1].members.append(index)
     return blocks
+
+
+def runs(lengths: Sequence[int], device: torch.device) -> Iterator[slice]:
+    """Consecutive sequences to work on at once. A GPU takes them all. On a CPU, the tensors of a thousand
+    tokens reuse memory, where larger ones get fresh pages from the system, which is slow."""
+    start, tokens = 0, 0
+    for end, length in enumerate(lengths, 1):
+        tokens += length
+        if end == len(lengths) or (tokens >= CPU_TOKENS and device.type == "cpu"):
+            yield slice(start, end)
+            start, tokens = end, 0
 
 
 def first_slots(blocks: Sequence[Block]) -> np.ndarray:

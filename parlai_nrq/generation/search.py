@@ -15,6 +15,7 @@ from parlai_nrq.generation.forced_question import QuestionForcer, QuestionTokens
 from parlai_nrq.generation.generator import Decoder, Encoding, Generator, HiddenStateDecoder, check_prompts
 from parlai_nrq.generation.options import BANNED, Hypothesis, Request, SearchOptions
 from parlai_nrq.generation.selection import Beam, Greedy, Sampler
+from parlai_nrq.generation.veto import Veto
 
 __all__ = ["Decoder", "Hypothesis", "Request", "SearchOptions", "represent_turns", "run_search", "search"]
 
@@ -54,7 +55,7 @@ def search(
             generator.decoding(prompts, options.width, max_length + lookahead, encoding) as decoder,
         ):
             fitted = replace(options, max_length=max_length)
-            found = run_search(decoder, batch, fitted, backbone.end_id, start_id, question)
+            found = run_search(decoder, batch, fitted, backbone.end_id, start_id, question, generator.veto)
         results.update(zip(members, found, strict=True))
     return [results[index] for index in range(len(requests))]
 
@@ -67,6 +68,7 @@ def run_search(
     end_id: int,
     start_id: int = -1,
     question: QuestionTokens | None = None,
+    veto: Veto | None = None,
 ) -> list[list[Hypothesis]]:
     """Search with any `Decoder` that has `options.width` rows for each request. Prompts are not read here.
 
@@ -92,6 +94,9 @@ def run_search(
         if options.temperature != 1:
             logits = logits / options.temperature
         logprobs = logits.log_softmax(-1, dtype=torch.float32).view(len(active), width, -1)
+        if veto and options.hypotheses > 1:  # With no rival, a hypothesis has nothing to lose.
+            penalty = veto.penalty(veto(cast(HiddenStateDecoder, decoder).hidden))
+            scores = scores - penalty.view_as(scores)
         if step < options.min_length:
             logprobs[..., end_id] = BANNED
         blocker.apply(logprobs, written)

@@ -9,13 +9,14 @@ from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from parlai_nrq.generation.families import lay_out_memories, lone_family
 from parlai_nrq.generation.generator import Encoding, Prompt
 from parlai_nrq.generation.graphs import StepGraphs, bucket
-from parlai_nrq.generation.layout import alignment, round_up, upload
+from parlai_nrq.generation.layout import alignment, round_up, runs, upload
 from parlai_nrq.generation.network import MASKED, Network, Stack, additive_mask, compute_dtype
 
 # With static shapes, the least that each size is rounded up to.
@@ -103,21 +104,31 @@ class FusionDecoder:
         workspace.reserve(stack, self._shape(steps + len(start) - 1), width, states, static)
 
         tokens, readers = lay_out_memories(families, encoding, self.memory_length)
-        # The encoding may hold other passages too, such as those of the labels' variants.
-        needed, gather = torch.from_numpy(tokens).unique(return_inverse=True)
-        states = states.index_select(0, upload(needed.numpy(), states.device))
-        in_order = torch.equal(gather, torch.arange(len(gather)))
-        gather = upload(gather.numpy(), states.device)
-        for layer, memory in zip(stack.layers, workspace.memory, strict=True):
-            assert layer.memory
-            for projected, buffer in zip(layer.memory(states), memory, strict=True):
-                ordered = projected if in_order else projected.index_select(0, gather)
-                buffer[: self.requests, :, : self.memory_length] = stack.split_heads(ordered, self.requests)
+        # Padding repeats a token that is needed anyway.
+        tokens = np.where(readers, tokens.reshape(readers.shape), tokens[:: self.memory_length, None])
+        for part in runs([self.memory_length] * self.requests, states.device):
+            self._project_memory(states, tokens[part], workspace.memory[:, :, part, :, : self.memory_length])
 
         workspace.memory_mask.fill_(MASKED)
         visible = upload(readers, states.device).bool()
         workspace.memory_mask[: self.requests, 0, 0, : self.memory_length].masked_fill_(visible, 0)
         workspace.past_mask.fill_(MASKED)
+
+    def _project_memory(self, states: Tensor, tokens: np.ndarray, buffers: Tensor) -> None:
+        """`tokens` [requests, length] point into `states`. One that recurs is projected once."""
+        stack = self.network.decoder
+        needed, places = np.unique(tokens.ravel(), return_inverse=True)
+        gather = None
+        if len(needed) == tokens.size:
+            needed = tokens.ravel()
+        else:
+            gather = upload(places, states.device)
+        states = states.index_select(0, upload(needed, states.device))
+        for layer, memory in zip(stack.layers, buffers, strict=True):
+            assert layer.memory
+            for projected, buffer in zip(layer.memory(states), memory, strict=True):
+                ordered = projected if gather is None else projected.index_select(0, gather)
+                buffer.copy_(stack.split_heads(ordered, len(tokens)))
 
     def step(self, tokens: Tensor | None) -> Tensor:
         if tokens is not None:

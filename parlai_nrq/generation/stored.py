@@ -7,6 +7,8 @@ import torch
 from parlai_nrq.generation.backbone import Backbone, load_backbone
 from parlai_nrq.generation.generator import Generator, build_generator
 from parlai_nrq.generation.speed import prepare_for_inference
+from parlai_nrq.generation.veto import NAME as VETO
+from parlai_nrq.generation.veto import add_veto, holds_veto
 from parlai_nrq.weights import Weights, set_trainable, snapshot
 
 PRECISIONS = ("auto", "fp32", "bf16", "int8")
@@ -20,8 +22,12 @@ def compute_dtype(precision: str, device: torch.device) -> torch.dtype:
 def _open_backbone(weights: Weights, dtype: torch.dtype) -> Backbone:
     """The architecture, with the base's weights unless `weights` holds them all."""
     if weights.description is None:
-        return load_backbone(weights.base, dtype)
-    return Backbone.from_description(weights.description, dtype)
+        backbone = load_backbone(weights.base, dtype)
+    else:
+        backbone = Backbone.from_description(weights.description, dtype)
+    if holds_veto(weights.tensors):
+        add_veto(backbone.model)
+    return backbone
 
 
 def open_for_inference(weights: Weights, device: torch.device, precision: str = "auto") -> Generator:
@@ -33,13 +39,16 @@ def open_for_inference(weights: Weights, device: torch.device, precision: str = 
 
 
 def open_for_training(
-    weights: Weights, device: torch.device, precision: str, lora_rank: int
+    weights: Weights, device: torch.device, precision: str, lora_rank: int, veto: bool = False
 ) -> tuple[Generator, Weights]:
     """The generator to train, with LoRA or (at rank 0) in full, and the header to save it under."""
     # Trained weights stay fp32: small updates vanish in bf16.
     backbone = _open_backbone(weights, compute_dtype(precision, device) if lora_rank else torch.float32)
     weights.load_into(backbone.model)
     whole = set_trainable(backbone.model, weights, lora_rank)
+    if veto or holds_veto(weights.tensors):
+        add_veto(backbone.model)
+        backbone.model.get_submodule(VETO).requires_grad_(True)  # Adding LoRA froze it.
     header = replace(
         weights, lora_rank=lora_rank, tensors={}, description=backbone.describe() if whole else None
     )

@@ -25,14 +25,21 @@ class Objective:
     """Of the loss on negatives, against the likelihood."""
     siblings: int = 4
     cringe_top_k: int = 5
+    veto_weight: float = 0.0
+    """Of the veto's loss. It is 0 for a model that has none."""
 
     def __post_init__(self) -> None:
         if self.name not in OBJECTIVES:
             raise NrqError(f"the objective must be one of {', '.join(OBJECTIVES)}, not {self.name}")
-        if not (self.weight >= 0 and self.siblings >= 0 and self.cringe_top_k >= 1):
+        if not (self.weight >= 0 and self.veto_weight >= 0 and self.siblings >= 0 and self.cringe_top_k >= 1):
             raise NrqError(
-                "--negative-weight and --siblings must be at least 0, and --cringe-topk at least 1"
+                "--negative-weight, --veto-weight and --siblings must be at least 0, "
+                "and --cringe-topk at least 1"
             )
+
+    @property
+    def uses_negatives(self) -> bool:
+        return self.name != "mle" or self.veto_weight > 0
 
     @property
     def uses_siblings(self) -> bool:
@@ -114,6 +121,7 @@ def batch_loss(
 
     These are summed and divided by the replies' tokens. `cringe` swaps the second loss; `contrastive`
     replaces it with its own, counted once for each of the reply's tokens to keep the two in proportion.
+    A veto adds its own loss under any objective: to doubt the penalised tokens, and no rewarded one.
     """
     rows = _Rows(examples, objective)
     scored = model(rows.prompts, rows.targets, rows.keep)
@@ -127,6 +135,11 @@ def batch_loss(
     nll = losses.likelihood(scored.logits, scored.tokens)
     loss = by_example(nll * reward)
     lengths = [len(example.target) for example in examples]
+    at = rows.penalised(device)
+    if scored.doubt is not None:
+        redundant = torch.zeros_like(nll).index_fill(0, at, 1)
+        doubts = losses.veto(scored.doubt, redundant) * (reward + penalty * redundant)
+        loss = loss + objective.veto_weight * by_example(doubts)
     if objective.name == "contrastive":
         samples = max(len(example.positives) + len(example.negatives) for example in examples)
         places = owner * samples + sample.long()
@@ -138,7 +151,6 @@ def batch_loss(
         apart = losses.contrastive(states.view(len(examples), samples, -1), is_positive, present)
         loss = loss + objective.weight * apart * torch.tensor(lengths, device=device)
     elif objective.name != "mle":
-        at = rows.penalised(device)
         logits, tokens = scored.logits[at], scored.tokens[at]
         if objective.name == "cringe":
             against = losses.cringe(logits, tokens, objective.cringe_top_k)
@@ -148,6 +160,7 @@ def batch_loss(
 
     with torch.no_grad():
         correct = scored.logits.argmax(1) == scored.tokens
+        nll = nll + scored.penalty
         main, contrary = first * positive, first * (1 - positive)
         sums = [by_example(x) for x in (nll * main, correct * main, nll * main * asks, nll * contrary)]
         statistics = Statistics(*torch.stack([*sums, loss]).tolist())

@@ -36,6 +36,15 @@ def cringe(logits: Tensor, tokens: Tensor, top_k: int = 5) -> Tensor:
     return F.softplus(chosen - rival)
 
 
+def veto(doubt: Tensor, redundant: Tensor) -> Tensor:
+    """-log s(doubt) where `redundant` is 1 and -log(1 - s(doubt)) where it is 0, with s the sigmoid.
+
+    It teaches a veto (see generation/veto.py), in the manner of Arora et al. (2022), but with one logit a
+    step in place of one for each word.
+    """
+    return F.binary_cross_entropy_with_logits(doubt, redundant, reduction="none")
+
+
 def contrastive(states: Tensor, positive: Tensor, present: Tensor) -> Tensor:
     """The contrastive loss of section 4.4, for each of B questions with up to S samples.
 

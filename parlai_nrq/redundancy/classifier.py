@@ -89,18 +89,20 @@ class Classifier(TextEncoder):
             },
         }
 
-    def forward(self, batch: dict[str, Tensor]) -> Tensor:
+    def forward(self, asks: Sequence[str], statements: Sequence[str]) -> Tensor:
         """A logit for each pair."""
+        return self.run(self._logits, asks, statements)
+
+    def _logits(self, batch: dict[str, Tensor]) -> Tensor:
         with self.autocast():
             # XLNet pads on the left and puts its summary token last.
             logits: Tensor = self.model(batch, -1 if self.tokenizer.padding_side == "left" else 0)
         return logits
 
+    @torch.no_grad()
     def probabilities(self, pairs: Sequence[Pair]) -> list[float]:
         texts = [(str(ask), str(statement)) for ask, statement in pairs]
         if not (distinct := list(dict.fromkeys(texts))):
             return []
-        scores = dict(
-            zip(distinct, self.run(self, *zip(*distinct, strict=True)).sigmoid().tolist(), strict=True)
-        )
+        scores = dict(zip(distinct, self(*zip(*distinct, strict=True)).sigmoid().tolist(), strict=True))
         return [scores[pair] for pair in texts]

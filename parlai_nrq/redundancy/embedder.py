@@ -45,11 +45,12 @@ class Embedder(TextEncoder):
         pooled = states[:, 0] if self._first_token else (states * batch["attention_mask"][..., None]).sum(1)
         return F.normalize(pooled, dim=1)
 
+    @torch.no_grad()
     def forward(self, texts: Sequence[str]) -> Tensor:
         with self._lock:
             if new := [text for text in dict.fromkeys(texts) if text not in self._known]:
                 # Cloned, so that one remembered row does not keep its whole batch alive.
-                self._known.update(zip(new, map(torch.clone, self.run(self.vectors, new)), strict=True))
+                self._known.update(zip(new, map(torch.clone, self.run(self.vectors, new).cpu()), strict=True))
             for text in texts:
                 self._known.move_to_end(text)
             vectors = [self._known[text] for text in texts]

@@ -45,9 +45,8 @@ class TextEncoder(nn.Module):
     def autocast(self) -> torch.autocast:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.device.type == "cuda")
 
-    @torch.no_grad()
     def run(self, step: Callable[[dict[str, Tensor]], Tensor], *texts: Sequence[str]) -> Tensor:
-        """`step`'s result for each text, in the texts' order, on the CPU."""
+        """`step`'s result for each text, in the texts' order."""
         rows = self.tokenize(*texts)
         order = sorted(range(len(rows)), key=lambda row: -len(rows[row]["input_ids"]))
         results, start = [], 0
@@ -55,4 +54,4 @@ class TextEncoder(nn.Module):
             size = max(1, _BATCH_TOKENS[self.device.type] // len(rows[order[start]]["input_ids"]))
             results.append(step(self.pad([rows[row] for row in order[start : start + size]])))
             start += size
-        return torch.cat(results).float().cpu()[torch.tensor(order).argsort()]
+        return torch.cat(results).float()[torch.tensor(order).argsort()]

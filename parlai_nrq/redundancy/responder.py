@@ -96,7 +96,8 @@ class Responder:
         end, limit = self.generator.backbone.end_id, self.options.max_length
         targets = [(*self.formatter.encode(text), end)[:limit] for text in candidates]
         scored = self.generator([self.formatter.prompt(situation)] * len(targets), targets)
-        losses = likelihood(scored.logits, scored.tokens).split([len(target) for target in targets])
+        nll = likelihood(scored.logits, scored.tokens) + scored.penalty
+        losses = nll.split([len(target) for target in targets])
         return [candidates[at] for at in torch.stack([loss.mean() for loss in losses]).argsort().tolist()]
 
     def represent(self, *conversations: Conversation) -> None:

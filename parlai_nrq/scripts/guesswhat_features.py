@@ -21,14 +21,13 @@ class Features(ParlaiScript):
         return parser
 
     def run(self) -> None:
-        import torch
-
         from parlai_nrq.guesswhat.photos import cache_vectors, find_photos
+        from parlai_nrq.redundancy.encoder import best_device
 
         opt = self.opt
         if opt["batchsize"] < 1:
             raise NrqError("--batchsize must be at least 1")
-        device = "cuda" if torch.cuda.is_available() and not opt["no_cuda"] else "cpu"
+        device = "cpu" if opt["no_cuda"] else best_device().type
         done = cache_vectors(
             find_photos(opt["photos"]), opt["out"], opt["backbone"], device, opt["batchsize"]
         )

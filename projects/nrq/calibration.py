@@ -6,9 +6,8 @@ from typing import Any
 import ship
 from layout import HERE, Run
 from pair_data import paper_pairs
-from sklearn.metrics import precision_recall_fscore_support
 
-from parlai_nrq.chats import chat_from_messages, read_chats
+from parlai_nrq.chats import Chat, chat_from_messages, read_chats
 from parlai_nrq.chats.records import read_records
 from parlai_nrq.redundancy.audit import audit_chats
 from parlai_nrq.redundancy.guard import Guard, cases_of
@@ -19,10 +18,18 @@ _THRESHOLDS = [step / 20 for step in range(8, 20)]
 
 
 def _scores(truth: list[bool], flagged: list[bool]) -> dict[str, float]:
-    precision, recall, f1, _ = precision_recall_fscore_support(
-        truth, flagged, average="binary", zero_division=0
-    )
-    return {"precision": round(precision, 3), "recall": round(recall, 3), "f1": round(f1, 3)}
+    hits = sum(true and flag for true, flag in zip(truth, flagged, strict=True))
+    shares = {"precision": sum(flagged), "recall": sum(truth), "f1": (sum(flagged) + sum(truth)) / 2}
+    return {name: round(hits / count, 3) if hits else 0.0 for name, count in shares.items()}
+
+
+def _bb2_chats(run: Run, count: int) -> list[Chat]:
+    paper = run.data / "nrq_paper"
+    seeds = {record["chat"]: record["seed_turns"] for _, record in read_records(paper / "bb2_facts.jsonl")}
+    return [
+        replace(next(read_chats([paper / "bb2_chats" / f"bot_{number}.txt"])), seed_turns=seeds[number])
+        for number in range(count)
+    ]
 
 
 def calibrate(run: Run, name: str) -> None:
@@ -47,30 +54,15 @@ def calibrate(run: Run, name: str) -> None:
 def score(run: Run, name: str) -> None:
     """The figures of the model's card, on data that neither training nor calibration saw."""
     guard, paper = Guard(name), run.data / "nrq_paper"
-    scores: dict[str, Any] = {}
-    for split in ("valid", "test"):
-        pairs = paper_pairs(run, split)
-        probabilities = guard.classifier.probabilities(
-            [(pair.ask, Statement(pair.persona)) for pair in pairs]
-        )
-        right = [
-            (probability >= 0.5) == pair.redundant
-            for probability, pair in zip(probabilities, pairs, strict=True)
-        ]
-        scores[f"pair_accuracy_{split}"] = round(sum(right) / len(right), 3)
+    pairs = paper_pairs(run, "test")
+    probabilities = guard.classifier.probabilities([(pair.ask, Statement(pair.persona)) for pair in pairs])
+    right = sum((found >= 0.5) == pair.redundant for found, pair in zip(probabilities, pairs, strict=True))
+    scores: dict[str, Any] = {"pair_accuracy_test": round(right / len(pairs), 3)}
 
-    labelled = {record["chat"] for _, record in read_records(paper / "bb2_labels.jsonl")}
-    seeds = {record["chat"]: record["seed_turns"] for _, record in read_records(paper / "bb2_facts.jsonl")}
-    chats = [
-        replace(next(read_chats([paper / "bb2_chats" / f"bot_{number}.txt"])), seed_turns=seeds[number])
-        for number in range(run.scaled(len(labelled)))
-    ]
-    audit = audit_chats(chats, guard, assume_english=True)
-    labels = [
-        r
-        for _, r in read_records(paper / "bb2_labels.jsonl")
-        if r["label"] != "unsure" and r["chat"] < len(chats)
-    ]
+    labels = [record for _, record in read_records(paper / "bb2_labels.jsonl") if record["label"] != "unsure"]
+    audit = audit_chats(
+        _bb2_chats(run, max(label["chat"] for label in labels) + 1), guard, assume_english=True
+    )
     verdicts = [audit.chats[label["chat"]].questions.get(label["turn"]) for label in labels]
     scores["bb2_chats"] = _scores(
         [label["label"] == "redundant" for label in labels], [bool(v and v.redundant) for v in verdicts]
@@ -90,3 +82,11 @@ def score(run: Run, name: str) -> None:
 def calibrate_and_score(run: Run, name: str) -> None:
     calibrate(run, name)
     score(run, name)
+
+
+def bb2_rate(run: Run) -> None:
+    """The judge's rate on the paper's own self-chats of BlenderBot 2, to which the paper gives 26.5%."""
+    audit = audit_chats(_bb2_chats(run, run.scaled(50)), Guard("judge"), assume_english=True)
+    run.save(
+        "bb2_rate", {"redundant_rate": str(audit.redundant_rate), "question_rate": str(audit.question_rate)}
+    )

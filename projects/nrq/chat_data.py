@@ -14,8 +14,7 @@ from parlai_nrq.redundancy.mining import ask_of
 from parlai_nrq.redundancy.rows import Row, read_rows
 from parlai_nrq.tasks.nrq.rows import STARTER
 
-SELF_PLAY_ROUNDS = 2
-_SELF_PLAY_CHATS, _SELF_PLAY_TURNS, _SEED_TURNS = 512, 16, 24
+_SELF_PLAY_CHATS, _SELF_PLAY_TURNS = 40, 16
 _SAME_QUESTION = 0.85
 
 
@@ -70,7 +69,10 @@ def gather_rows(run: Run) -> None:
     short = [
         r for r in rows if r.negatives and len(r.reply.split()) <= 13 and len(ask_of(r).question.split()) > 3
     ]
-    for name, chosen in (("all", rows), ("short", short)):
+    # MSC's rows count twice: they have the long memories, in which a false alarm is likeliest.
+    medium = [r for r in rows if r.negatives and len(r.reply.split()) <= 22]
+    medium += [r for r in medium if r.dialogue.startswith("msc/")]
+    for name, chosen in (("all", rows), ("short", short), ("medium", medium)):
         write_records(run.out / "rows" / name / "train.txt", (row.to_record() for row in chosen))
 
 
@@ -88,29 +90,20 @@ def without_held_out(rows: list[Row]) -> list[Row]:
     ]
 
 
-def seeds(run: Run) -> None:
-    """Openings for self-chat: from msc.valid to choose settings on, and from msc.train to learn from."""
-    rng = random.Random(0)
-    valid = [replace(chat, turns=chat.turns[:_SEED_TURNS]) for chat in run.chats("msc", "valid")]
-    write_records(run.out / "seeds" / "valid.jsonl", map(chat_record, valid[: run.scaled(len(valid))]))
-    train = [replace(chat, turns=chat.turns[: rng.randint(2, 40)]) for chat in run.chats("msc")]
-    for number in range(SELF_PLAY_ROUNDS):
-        chosen = rng.sample(train, run.scaled(_SELF_PLAY_CHATS))
-        write_records(run.out / "seeds" / f"train{number + 1}.jsonl", map(chat_record, chosen))
-
-
-def self_play(run: Run, model: str, number: int) -> None:
-    """Let a model talk to itself, and mine its chats. The detector marks them, as the judge grades."""
-    folder = run.out / "self_play" / str(number)
+def self_play(run: Run) -> None:
+    """Mine what the baseline adds to chats of msc.train. The detector marks, as the judge grades."""
+    rng, folder = random.Random(0), run.out / "rows" / "self_play"
+    chats = rng.sample(run.chats("msc"), run.scaled(_SELF_PLAY_CHATS))
+    openings = (replace(chat, turns=chat.turns[: rng.randint(2, 16)]) for chat in chats)
+    write_records(folder / "seeds.jsonl", map(chat_record, openings))
     parlai(
-        f"self_chat -mf {run.model(model)} --nrq-seeds {run.out / 'seeds' / f'train{number}.jsonl'} "
-        f"--nrq-turns {_SELF_PLAY_TURNS} -bs 256 --guard false --selfchat-judge false "
-        f"--display-examples false --outfile {folder / 'chats'}"
+        f"self_chat -mf {run.model('chat_base_start')} --nrq-seeds {folder / 'seeds.jsonl'} "
+        f"--nrq-turns {_SELF_PLAY_TURNS} --text-truncate 128 --max-facts 48 --guard false "
+        f"--selfchat-judge false --display-examples false --outfile {folder / 'self_chats'}"
     )
     parlai(
-        f"nrq_build --nrq-chats {folder / 'chats.jsonl'} --out {folder} --split train --self-play true "
-        f"--judge {run.model('detector')} --screen none --siblings 2"
+        f"nrq_build --nrq-chats {folder / 'self_chats.jsonl'} --out {folder} --split train --self-play true "
+        "--judge detector --screen none --siblings 0"
     )
-    rounds = [run.out / "self_play" / str(earlier) / "train.txt" for earlier in range(1, number + 1)]
-    rows = without_held_out([row for path in rounds for row in read_rows(path)])
-    write_records(folder / "all" / "train.txt", (row.to_record() for row in rows))
+    rows = without_held_out(list(read_rows(folder / "train.txt")))
+    write_records(folder / "train.txt", (row.to_record() for row in rows))

@@ -55,11 +55,12 @@ class Run:
     def train(self, name: str, steps: int, batch: int, flags: str, seed: int = 1) -> None:
         """A training run that resumes from its checkpoint, with a rate that warms up and falls to zero."""
         steps = self.scaled(steps)
+        warm_up = min(10 if steps < 1000 else 50, steps // 2)
         parlai(
             f"train_model -mf {self.model(name)} --max-train-steps {steps} -bs {self.scaled(batch)} "
-            f"--seed {seed} --lr-scheduler linear --warmup-updates {min(50, steps // 2)} "
+            f"--seed {seed} --lr-scheduler linear --warmup-updates {warm_up} "
             f"--log-every-n-steps 100 --short-final-eval true "
-            f"--validation-max-exs {self.scaled(1000)} {flags}"
+            f"--validation-max-exs {self.scaled(32)} {flags}"
         )
 
 

@@ -6,7 +6,7 @@ from collections import defaultdict
 import torch
 import torch.nn.functional as F
 from layout import Run
-from ship import ship
+from ship import ship, update
 
 from parlai_nrq.files import atomic_write
 from parlai_nrq.generation.lora import add_lora
@@ -42,7 +42,7 @@ def train(run: Run) -> None:
         batch = list({pair.id: pair for pair in rng.sample(answers, run.scaled(BATCH))}.values())
         others = [rng.choice(non_answers[pair.id]) for pair in batch if pair.id in non_answers]
         texts = [*(str(pair.ask) for pair in batch), *(pair.persona for pair in batch), *others]
-        vectors = embedder.vectors(embedder.pad(embedder.tokenize(texts)))
+        vectors = embedder.run(embedder.vectors, texts)
         logits = vectors[: len(batch)] @ vectors[len(batch) :].T / TEMPERATURE
         loss = F.cross_entropy(logits, torch.arange(len(batch), device=logits.device))
         optimizer.zero_grad()
@@ -54,3 +54,15 @@ def train(run: Run) -> None:
     with atomic_write(run.model("search"), "wb") as file:
         torch.save(snapshot(embedder.model, Weights("search", SENTENCE_MODEL, RANK)).to_checkpoint(), file)
     ship("search", run.model("search"))
+
+
+def score(run: Run) -> None:
+    """How often an answer is among a question's five nearest, in a memory of 100 held-out statements."""
+    pairs = list(read_pairs(run.out / "pairs" / "mined_valid.jsonl"))
+    answers, embed = [pair for pair in pairs if pair.redundant], Embedder.for_search()
+    others = embed([pair.persona for pair in random.Random(0).sample(pairs, 99)])
+    questions = embed([str(pair.ask) for pair in answers])
+    similarity = (questions * embed([pair.persona for pair in answers])).sum(1, keepdim=True)
+    found = ((questions @ others.T > similarity).sum(1) < 5).float().mean().item()
+    on = f"{len(answers)} held-out answers, each among 99 random statements"
+    update("search", scores={"on": on, "recall_at_5": round(found, 3)})

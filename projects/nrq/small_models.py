@@ -1,13 +1,16 @@
 """Training the fact extractor and the two classifiers."""
 
-import calibration
 import pair_data
 from chat_models import BACKBONE
 from layout import Run
 from ship import ship
 
-JUDGE_BASE = "cross-encoder/nli-deberta-v3-base"
-DETECTOR_BASE = "cross-encoder/ms-marco-MiniLM-L12-v2"
+# Each classifier's updates and flags, in its first and its second round.
+_STARTS = {
+    "judge": (1300, "--backbone cross-encoder/nli-deberta-v3-base --lora-rank 16 -lr 6e-4"),
+    "detector": (1500, "--backbone cross-encoder/ms-marco-MiniLM-L12-v2 --lora-rank 32 -lr 1.5e-3"),
+}
+_REFINEMENTS = {"judge": (160, "-lr 3e-4"), "detector": (330, "-lr 7e-4")}
 
 
 def _on_pairs(run: Run, folder: str) -> str:
@@ -20,28 +23,15 @@ def facts(run: Run) -> None:
     ship("facts", run.model("facts"))
 
 
-def judge(run: Run) -> None:
-    run.train(
-        "judge", 1300, 128, f"{_on_pairs(run, 'pairs')} --backbone {JUDGE_BASE} --lora-rank 16 -lr 6e-4"
-    )
-    ship("judge", run.model("judge"))
+def start_classifier(run: Run, name: str) -> None:
+    steps, flags = _STARTS[name]
+    run.train(f"{name}_start", steps, 128, f"{_on_pairs(run, 'pairs')} {flags}")
+    ship(name, run.model(f"{name}_start"))
 
 
-def judge_2(run: Run) -> None:
-    run.train("judge_2", 480, 96, f"{_on_pairs(run, 'doubtful')} --init-model {run.model('judge')} -lr 3e-4")
-    ship("judge", run.model("judge_2"))
-    calibration.calibrate_and_score(run, "judge")
-
-
-def detector(run: Run) -> None:
-    flags = f"--backbone {DETECTOR_BASE} --lora-rank 32 -lr 1.5e-3"
-    run.train("detector", 1500, 128, f"{_on_pairs(run, 'pairs')} {flags}")
-    ship("detector", run.model("detector"))
-
-
-def detector_2(run: Run) -> None:
-    pair_data.gather_distilled(run)
-    flags = f"--init-model {run.model('detector')} -lr 1.2e-3"
-    run.train("detector_2", 1200, 256, f"{_on_pairs(run, 'distilled')} {flags}")
-    ship("detector", run.model("detector_2"))
-    calibration.calibrate_and_score(run, "detector")
+def refine_classifier(run: Run, name: str) -> None:
+    pair_data.refining(run, name)
+    steps, flags = _REFINEMENTS[name]
+    start = f"--init-model {run.model(f'{name}_start')}"
+    run.train(name, steps, 32, f"{_on_pairs(run, f'refine_{name}')} {start} {flags}")
+    ship(name, run.model(name))

@@ -1,56 +1,56 @@
-"""The comparisons on the paper's 50 seeds, written to OUT/tables/NAME/comparison.md."""
+"""The comparisons on the paper's seeds, written to OUT/tables/NAME."""
 
 import shlex
-from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
 
-import torch
 from layout import Run, parlai
-from long_chat_models import METHODS
+from methods import METHODS
+
+from parlai_nrq.files import write_records
+from parlai_nrq.redundancy.rows import read_rows
 
 _CAUSAL = "-m nrq_generator --backbone HuggingFaceTB/SmolLM2-135M-Instruct"
+# The short runs trained on less of each input than they read here.
+_WHOLE_INPUTS = "--text-truncate 128 --max-facts 48"
 
 
-def _compare(run: Run, name: str, baseline: str, methods: dict[str, str], lengths: str = "") -> None:
-    """On a GPU each method first runs in a process of its own; the last call gathers their results."""
-    command = (
-        f"nrq_compare --out {run.out / 'tables' / name} --nrq-seeds {run.data / 'nrq_paper' / 'seeds'} "
-        f"--nrq-turns {run.scaled(40)} --nrq-data {run.out / 'rows' / 'all'} --split test "
-        f"-bs 128 --baseline {baseline}"
+def _seeds(run: Run, count: int, turns: int) -> str:
+    files = (run.data / "nrq_paper" / "seeds" / f"{number}.txt" for number in range(run.scaled(count)))
+    return f"--nrq-seeds {' '.join(map(str, files))} --nrq-turns {run.scaled(turns)}"
+
+
+def _compare(run: Run, name: str, baseline: str, systems: dict[str, str], flags: str) -> None:
+    named = " ".join(f"--method {shlex.quote(f'{label}={system}')}" for label, system in systems.items())
+    parlai(
+        f"nrq_compare --out {run.out / 'tables' / name} --baseline {shlex.quote(baseline)} {named} {flags} "
+        "--context-lengths"
     )
-    flags = [f"--method {shlex.quote(f'{label}={method}')}" for label, method in methods.items()]
-    if torch.cuda.is_available():
-        with ThreadPoolExecutor(len(flags)) as pool:
-            list(pool.map(parlai, [f"{command} {flag} --context-lengths {lengths}" for flag in flags]))
-    parlai(f"{command} {' '.join(flags)} --context-lengths {lengths}")
-
-
-def methods(run: Run) -> None:
-    trained = {name: str(run.model(name)) for name in METHODS if name != "mle"}
-    _compare(run, "methods", str(run.model("mle")), trained)
 
 
 def shipped(run: Run) -> None:
-    base, chat = "zoo:nrq/chat_base/model", "zoo:nrq/chat/model"
-    systems = {
-        "Contrastive decoding": f"{base} --inference contrastive",
-        "Guard": f"{base} --guard true",
-        "chat": chat,
-        "chat, contrastive decoding": f"{chat} --inference contrastive",
-        "chat, guard": f"{chat} --guard true",
+    systems = {"chat": "zoo:nrq/chat/model", "chat, guard": "zoo:nrq/chat/model --guard true"}
+    flags = f"{_seeds(run, 50, 40)} --nrq-data {run.out / 'rows' / 'all'}"
+    _compare(run, "shipped", "zoo:nrq/chat_base/model", systems, flags)
+
+
+def methods(run: Run) -> None:
+    rows = run.out / "tables" / "methods.test.txt"
+    test = read_rows(run.out / "rows" / "all" / "test.txt")
+    write_records(rows, (row.to_record() for row in islice(test, 0, None, 5)))
+    systems = {name: f"{run.model(name)} {_WHOLE_INPUTS}" for name in METHODS}
+    baseline = systems.pop("mle")
+    systems |= {
+        "contrastive decoding": f"{baseline} --inference contrastive",
+        "guard": f"{baseline} --guard true",
     }
-    _compare(run, "shipped", base, systems, "64 512")
+    _compare(run, "methods", baseline, systems, f"{_seeds(run, 10, 16)} --nrq-data {rows} --self-chat false")
 
 
 def causal(run: Run) -> None:
-    """SmolLM2 as it comes, on ten seeds, with and without the guard."""
-
-    def talk(guard: bool) -> None:
-        log = run.out / "tables" / "causal" / f"guard_{guard}".lower()
+    """SmolLM2 as it comes, with and without the guard."""
+    for guard in ("false", "true"):
+        log = run.out / "tables" / "causal" / f"guard_{guard}"
         parlai(
-            f"self_chat {_CAUSAL} --nrq-seeds {run.data / 'nrq_paper' / 'seeds'} "
-            f"--num-self-chats {run.scaled(10)} --nrq-turns {run.scaled(40)} --guard {guard} "
+            f"self_chat {_CAUSAL} {_seeds(run, 10, 20)} --guard {guard} "
             f"--display-examples false --outfile {log}"
         )
-
-    with ThreadPoolExecutor(2 if torch.cuda.is_available() else 1) as pool:
-        list(pool.map(talk, (False, True)))

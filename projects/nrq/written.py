@@ -38,9 +38,9 @@ def families() -> list[Family]:
     return [Family(name, *map(_items, fields)) for name, *fields in _lines("families.txt")]
 
 
-def cases() -> Iterator[tuple[Ask, list[tuple[Statement, bool]]]]:
+def cases(name: str) -> Iterator[tuple[Ask, list[tuple[Statement, bool]]]]:
     """Each question, with earlier turns that do and do not answer it."""
-    for _, previous, reply, answers, others in _lines("cases.txt"):
+    for _, previous, reply, answers, others in _lines(f"{name}.txt"):
         lead, _, rest = reply.partition("[")
         said = [
             (item.rpartition(" >> "), field is answers)

@@ -34,3 +34,9 @@ def test_train_gives_both_agents_the_same_amount_to_read(tmp_path, monkeypatch):
 def test_selfchat_runs_both_scripts(tmp_path):
     report = ratios_of(tmp_path, "selfchat", "--shape", "tiny", "--chats", "2")
     assert set(report["ratios"]) == {"parlai", "parlai_packed"}
+
+
+def test_turn_times_both_chats(tmp_path, shared_data):
+    report = ratios_of(tmp_path, "turn", "--turns", "2", "6", "--replies", "1")
+    early, late = (report["seconds"][length]["mean"] for length in "26")
+    assert report["late_over_early"] == pytest.approx(late / early)

@@ -96,6 +96,29 @@ def test_loss_and_gradient_equal_the_formula(name, batch, weight):
     torch.testing.assert_close(torch.tensor(statistics.loss), torch.stack(each).detach(), **close)
 
 
+@given(batch=st.lists(examples(), min_size=1, max_size=3))
+@torch.no_grad()
+def test_a_vetos_loss_and_penalty_equal_the_formula(batch):
+    model = TableModel()
+
+    def doubting(*inputs):
+        scored = model(*inputs)
+        return scored._replace(doubt=scored.hidden[:, 0], penalty=torch.ones(len(scored.tokens)))
+
+    _, plain = batch_loss(model, batch, Objective("unlikelihood_aug"))
+    _, found = batch_loss(doubting, batch, Objective("unlikelihood_aug", veto_weight=3))
+    for row, each in enumerate(batch):
+        s = lambda prompt, at: model.states[prompt[0][0], at, 0].sigmoid()  # noqa: E731
+        expected = sum(
+            -(1 - s(p, at)).log() / len(each.positives)
+            for p in each.positives
+            for at in range(len(each.target))
+        ) + sum(-s(n, at).log() / len(each.negatives) for n in each.negatives for at in each.question[2:])
+        assert found.loss[row] - plain.loss[row] == pytest.approx(3 * float(expected), abs=1e-3)
+        penalty = found.negative_nll[row] - plain.negative_nll[row]
+        assert penalty == pytest.approx(len(each.question) * bool(each.negatives), abs=1e-3)
+
+
 @pytest.mark.parametrize("name", ["unlikelihood_aug", "contrastive"])
 @given(batch=st.lists(examples(), min_size=1, max_size=3))
 @torch.no_grad()

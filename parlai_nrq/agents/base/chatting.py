@@ -43,7 +43,7 @@ class ChatAgent(RememberingAgent):
         super()._set_up()
 
     def build_objective(self) -> Objective:
-        return objective_of(self.opt)
+        return objective_of(self.opt, self.generator.veto is not None)
 
     def vectorize(self, obs: Message, history: ConversationHistory, **_: Any) -> Message:
         if obs.is_padding():

@@ -24,6 +24,7 @@ from parlai_nrq.generation.stored import (
     open_for_training,
     standalone,
 )
+from parlai_nrq.generation.veto import THRESHOLD as VETO_THRESHOLD
 from parlai_nrq.objectives.batch import Objective, batch_loss
 from parlai_nrq.objectives.examples import Example
 from parlai_nrq.redundancy.conversation import Conversation
@@ -77,6 +78,12 @@ class GeneratingAgent(PretrainedAgent, TorchGeneratorAgent):
             "--contrastive-alpha", type=float, default=0.4, help="The penalty of --inference contrastive."
         )
         group.add_argument("--force-question", type="bool", default=False, help="Every reply asks something.")
+        group.add_argument(
+            "--veto-threshold",
+            type=float,
+            default=VETO_THRESHOLD,
+            help="The doubt at which a model's veto sets in. 1 turns it off.",
+        )
         parser.set_defaults(skip_generation=None, beam_block_full_context=False)
         return parser
 
@@ -90,6 +97,10 @@ class GeneratingAgent(PretrainedAgent, TorchGeneratorAgent):
                 else ("an encoder-decoder", "nrq_bb2")
             )
             raise NrqError(f"{self.origin} is {kind}; use -m {agent}")
+        if not 0 < opt["veto_threshold"] <= 1:
+            raise NrqError(f"--veto-threshold must be above 0 and at most 1, not {opt['veto_threshold']}")
+        if self.generator.veto:
+            self.generator.veto.threshold = opt["veto_threshold"]
         self.objective = self.build_objective()
         self.formatter = build_formatter(backbone, self._layout())
         self.max_reply_tokens = min(self.label_truncate or _MAX_REPLY_TOKENS, backbone.max_positions - 2)
@@ -109,8 +120,9 @@ class GeneratingAgent(PretrainedAgent, TorchGeneratorAgent):
         if opt["precision"] == "int8":
             raise NrqError("--precision int8 is for running a model, not for training it")
         self.generator, self.header = open_for_training(
-            self.start, self.device, opt["precision"], self.lora_rank
+            self.start, self.device, opt["precision"], self.lora_rank, opt.get("veto", False)
         )
+        self.generator.freezes_encoder = self.has_idle_weights = opt.get("freeze_encoder", False)
         self.generator.checkpoint_activations = opt["checkpoint_activations"]
         if opt["dropout"] is not None:
             _set_dropout(self.generator.model, opt["dropout"])

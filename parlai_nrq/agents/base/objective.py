@@ -26,10 +26,20 @@ def add_objective_args(group: Any) -> None:
         help="Hard positives and negatives a row, where the objective has them.",
     )
     group.add_argument("--cringe-topk", type=int, default=5, help="Tokens that cringe samples a rival from.")
+    group.add_argument(
+        "--veto",
+        type="bool",
+        default=False,
+        help="Also teach the model to veto its own redundant questions. A model that has a veto keeps it.",
+    )
+    group.add_argument("--veto-weight", type=float, default=3.0, help="Of the veto's loss.")
 
 
-def objective_of(opt: Opt) -> Objective:
-    return Objective(opt["objective"], opt["negative_weight"], opt["siblings"], opt["cringe_topk"])
+def objective_of(opt: Opt, has_veto: bool) -> Objective:
+    veto_weight = opt["veto_weight"] if has_veto else 0.0
+    return Objective(
+        opt["objective"], opt["negative_weight"], opt["siblings"], opt["cringe_topk"], veto_weight
+    )
 
 
 def contrast_of(message: Message, objective: Objective, rng: random.Random) -> Contrast | None:
@@ -49,6 +59,9 @@ def contrast_of(message: Message, objective: Objective, rng: random.Random) -> C
             warn_once(
                 "Rows without hard_positives add nothing to the contrastive loss; nrq_build finds some."
             )
-    if objective.name == "mle" and "labels" in message:
+    elif objective.veto_weight and "labels" in message:
+        # A veto that met only unrelated facts would take every related one for an answer.
+        positives = [rng.choice([*positives, *message["hard_positives"]])]
+    if not objective.uses_negatives and "labels" in message:
         negatives = []  # only neg_ppl needs them
     return Contrast(span, tuple(positives), tuple(negatives))

@@ -11,10 +11,10 @@ _RUN_OPTIONS = frozenset(
     # Where the weights came from, and what is stored with them.
     "backbone chat_threshold dict_file facts_per_passage init_model lora_rank passage_layout "  # noqa: SIM905
     # The machine and the command.
-    "checkpoint_activations datatype gpu is_debug no_cuda nrq_data precision seed update_freq "
+    "checkpoint_activations datatype freeze_encoder gpu is_debug no_cuda nrq_data precision seed "
     # Other files, and what a single run switches on.
     "beam_block_list_filename fact_extractor force_question guard guard_model guard_threshold judge "
-    "memory_file rank_candidates skip_generation validation_seeds".split()
+    "memory_file rank_candidates skip_generation update_freq validation_seeds veto".split()
 )
 _STOPPING_FLAGS = ("max_train_steps", "max_train_time", "num_epochs")
 

@@ -112,7 +112,7 @@ class PretrainedAgent(TorchAgent):
         opt["learningrate"] = self._rate
         was_reset = self.init_optim(trained, states.get("optimizer"), states.get("optimizer_type"))
         self.build_lr_scheduler(states, hard_reset=not states or bool(was_reset))
-        if self.use_cuda and opt["optimizer"] == "adamw" and not self.optimizer.state:
+        if opt["optimizer"] in ("adam", "adamw") and not self.optimizer.state:
             self.optimizer.param_groups[0]["fused"] = True  # one kernel for hundreds of small tensors
         opt["learningrate"] = typed  # saved as typed, so that another rank gets its own default
         self._number_training_updates = states.get("number_training_updates", 0)

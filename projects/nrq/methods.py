@@ -1,0 +1,23 @@
+"""A short run of every training method, from one start and with equally many updates."""
+
+from chat_models import continuing, rows
+from layout import Run
+
+_UNLIKELIHOOD = "--objective unlikelihood --negative-weight 2"
+METHODS = {
+    "mle": "--objective mle",
+    "unlikelihood": _UNLIKELIHOOD,
+    "unlikelihood_aug": "--objective unlikelihood_aug --siblings 1 --negative-weight 2",
+    "contrastive": "--objective contrastive --siblings 1 --negative-weight 0.2",
+    "cringe": "--objective cringe --negative-weight 2",
+    "unlikelihood_self_play": _UNLIKELIHOOD,
+    "veto": "--objective mle --veto true",
+}
+
+
+def train(run: Run, method: str) -> None:
+    shares = {rows(run, "short"): 1} | ({rows(run, "self_play"): 1} if method.endswith("self_play") else {})
+    # A self-play row is redundant because of one of its many facts, so those must stay in view.
+    facts = 24 if method.endswith("self_play") else 4
+    data = continuing(run, "chat_base_start", shares, facts, 24)
+    run.train(method, 40, 12, f"{data} --freeze-encoder true -lr 1e-3 {METHODS[method]}", seed=3)
