@@ -13,14 +13,14 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 NAME = "veto"
-THRESHOLD = 0.8
-_SHARPNESS = 8.0
+THRESHOLD = 0.75
+_SHARPNESS = 16.0
 
 
 class Veto(nn.Module):
     """One logit z from the decoder's last state: the facts answer the question written so far.
 
-    At each step, every token's log-probability falls by softplus(8 (z - logit(threshold))).
+    At each step, every token's log-probability falls by softplus(16 (z - logit(threshold))).
     """
 
     def __init__(self, width: int) -> None:

@@ -20,4 +20,3 @@ _IN_ORDER = [(name, group) for group, names in _NAMES_BY_GROUP.items() for name 
 
 CATEGORY_IDS = {name: number for number, (name, _) in enumerate(_IN_ORDER, 1) if name != "-"}
 GROUP_OF = {name: group for name, group in _IN_ORDER if name != "-"}
-GROUPS = tuple(_NAMES_BY_GROUP)

@@ -1,6 +1,7 @@
 """Setting a classifier's threshold for the real job, where a question meets a whole chat, and scoring it."""
 
 from dataclasses import replace
+from statistics import fmean
 from typing import Any
 
 import ship
@@ -14,12 +15,14 @@ from parlai_nrq.redundancy.guard import Guard, cases_of
 from parlai_nrq.redundancy.text import Statement
 
 NEAREST = {"judge": 5, "detector": 4}
-_THRESHOLDS = [step / 20 for step in range(8, 20)]
+_THRESHOLDS = [step / 20 for step in range(6, 20)]
+_USUAL_RATE = 0.265
 
 
-def _scores(truth: list[bool], flagged: list[bool]) -> dict[str, float]:
+def _scores(truth: list[bool], flagged: list[bool], false_alarm_weight: float = 1) -> dict[str, float]:
     hits = sum(true and flag for true, flag in zip(truth, flagged, strict=True))
-    shares = {"precision": sum(flagged), "recall": sum(truth), "f1": (sum(flagged) + sum(truth)) / 2}
+    flags = hits + false_alarm_weight * (sum(flagged) - hits)
+    shares = {"precision": flags, "recall": sum(truth), "f1": (flags + sum(truth)) / 2}
     return {name: round(hits / count, 3) if hits else 0.0 for name, count in shares.items()}
 
 
@@ -33,7 +36,11 @@ def _bb2_chats(run: Run, count: int) -> list[Chat]:
 
 
 def calibrate(run: Run, name: str) -> None:
-    """Choose the threshold with the best F1 on the model-labelled self-chats of data/calibration.jsonl."""
+    """Choose the threshold with the best F1 on the model-labelled self-chats of data/calibration.jsonl.
+
+    Their small model is redundant far more often than a real chatbot, which would favour a low threshold. So
+    the good questions are weighted up until the rate is the paper's.
+    """
     openings = {chat.id: chat for chat in run.chats("msc", "valid")}
     records = [record for _, record in read_records(HERE / "data" / "calibration.jsonl")]
     cases, truth = [], []
@@ -45,8 +52,10 @@ def calibrate(run: Run, name: str) -> None:
     guard = Guard(name)
     guard.nearest = NEAREST[name]
     verdicts = guard.judge(cases)
-    results = {at: _scores(truth, [verdict.score >= at for verdict in verdicts]) for at in _THRESHOLDS}
-    threshold = max(results, key=lambda at: results[at]["f1"])
+    weight = (1 / _USUAL_RATE - 1) * sum(truth) / truth.count(False)
+    results = {at: _scores(truth, [v.score >= at for v in verdicts], weight) for at in _THRESHOLDS}
+    # With so few turns, one threshold's F1 is partly luck. Its neighbours count too.
+    threshold = max(results, key=lambda at: fmean(s["f1"] for n, s in results.items() if abs(n - at) < 0.11))
     ship.update(name, settings={"threshold": threshold, "nearest": guard.nearest})
     run.save(f"calibration_{name}", results)
 

@@ -103,7 +103,7 @@ def self_play(run: Run) -> None:
     )
     parlai(
         f"nrq_build --nrq-chats {folder / 'self_chats.jsonl'} --out {folder} --split train --self-play true "
-        "--judge detector --screen none --siblings 0"
+        f"--judge {run.model('detector_start')} --screen none --siblings 0"
     )
     rows = without_held_out(list(read_rows(folder / "train.txt")))
     write_records(folder / "train.txt", (row.to_record() for row in rows))

@@ -6,7 +6,7 @@ BACKBONE = "google/flan-t5-small"
 # Percent of the plain dialogue. MSC has the long chats, so it counts most.
 CORPUS_SHARES = dict(zip(CORPORA, (36, 15, 13, 8, 16, 7, 5), strict=True))
 # Updates after `warm`. The baseline gets as many as all of `chat`'s stages.
-_UNLIKELIHOOD_STEPS, _VETO_STEPS, _BASE_START_STEPS = (196, 249, 70), (360, 40), 280
+_UNLIKELIHOOD_STEPS, _VETO_STEPS, _BASE_START_STEPS = (196, 249, 70), (360, 64), 280
 
 
 def mix(shares: dict[str, int]) -> str:
@@ -49,14 +49,21 @@ def _medium_rows(run: Run, start: str) -> str:
     return f"{continuing(run, start, shares, 14, 56)} --freeze-encoder true --objective mle"
 
 
+def _whole_rows(run: Run, start: str, others: dict[str, int]) -> str:
+    """Inputs as long as a real chat's."""
+    shares = {rows(run, "msc"): 14, plain(run, "msc"): 3} | others
+    return f"{continuing(run, start, shares, 32, 128)} --freeze-encoder true --objective mle"
+
+
 def chat_base_start(run: Run) -> None:
     data = continuing(run, "warm", {rows(run, "all"): 1}, 8, 48)
     run.train("chat_base_start", _BASE_START_STEPS, 12, f"{data} --objective mle -lr 1e-3", seed=2)
 
 
 def chat_base(run: Run) -> None:
-    steps = sum(_UNLIKELIHOOD_STEPS + _VETO_STEPS) - _BASE_START_STEPS
-    run.train("chat_base", steps, 8, f"{_medium_rows(run, 'chat_base_start')} -lr 3e-4", seed=5)
+    steps = sum(_UNLIKELIHOOD_STEPS) + _VETO_STEPS[0] - _BASE_START_STEPS
+    run.train("chat_base_b", steps, 4, f"{_medium_rows(run, 'chat_base_start')} -lr 2e-4", seed=5)
+    run.train("chat_base", _VETO_STEPS[1], 10, f"{_whole_rows(run, 'chat_base_b', {})} -lr 3e-4", seed=6)
     _ship(run, "chat_base")
 
 
@@ -79,8 +86,6 @@ def chat_veto(run: Run) -> None:
 
 
 def chat(run: Run) -> None:
-    """Whole inputs, as in a real chat, and the rows of self-play."""
-    shares = {rows(run, "msc"): 9, rows(run, "self_play"): 8, plain(run, "msc"): 3}
-    flags = f"{continuing(run, 'chat_veto', shares, 32, 128)} --freeze-encoder true --objective mle -lr 3e-4"
-    run.train("chat", _VETO_STEPS[1], 20, flags, seed=6)
+    flags = _whole_rows(run, "chat_veto", {rows(run, "self_play"): 4})
+    run.train("chat", _VETO_STEPS[1], 20, f"{flags} --veto-weight 2 -lr 5e-4", seed=6)
     _ship(run, "chat")

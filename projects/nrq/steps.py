@@ -47,7 +47,7 @@ for name in CLASSIFIERS:
 step("warm", "chat_models.warm")
 step("chat_base_start", "chat_models.chat_base_start", needs="warm rows")
 step("chat_base", "chat_models.chat_base", needs="chat_base_start")
-step("self_play", "chat_data.self_play", needs="chat_base_start score_detector")
+step("self_play", "chat_data.self_play", needs="chat_base_start detector_start facts")
 step("chat_start", "chat_models.chat_start", needs="warm rows")
 step("chat_veto", "chat_models.chat_veto", needs="chat_start")
 step("chat", "chat_models.chat", needs="chat_veto self_play")
