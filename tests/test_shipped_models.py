@@ -53,6 +53,9 @@ def test_each_model_has_a_whole_card_and_its_file():
         ),
         (["My aunt is a pilot.", *SMALL_TALK], "What is your job?", False),
         (["Hi", "I have three kids.", "Lovely.", *SMALL_TALK], "Do you have kids?", False),
+        (["Hi", "I run a bakery.", "That must be tiring."], "It is! What do you do for work?", False),
+        (["I play the cello.", *SMALL_TALK], "Do you play any instruments?", True),
+        (["I play the cello.", *SMALL_TALK], "Do you play any other instruments?", False),
         (["Order 88213 has not arrived.", *SMALL_TALK], "Please give me your order number.", True),
     ],
 )

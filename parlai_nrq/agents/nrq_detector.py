@@ -59,7 +59,10 @@ class NrqDetectorAgent(PretrainedAgent):
 
     def settings(self) -> dict[str, Any]:
         threshold = self.opt.get("chat_threshold")
-        return self.start.settings | ({} if threshold is None else {"threshold": threshold})
+        if threshold is None:
+            return self.start.settings
+        kept = {name: value for name, value in self.start.settings.items() if name != "reply_threshold"}
+        return kept | {"threshold": threshold}
 
     def vectorize(self, obs: Message, history: ConversationHistory, **_: Any) -> Message:
         history.reset()

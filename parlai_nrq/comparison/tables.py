@@ -141,7 +141,10 @@ def _with_interval(value: float | None, interval: Sequence[float | None], form: 
 
 
 def _number(value: float | None, form: str) -> str:
-    return _MISSING if value is None else format(value, form)
+    if value is None:
+        return _MISSING
+    # A veto can make a question all but impossible.
+    return format(value, form if value < 1e5 else ".0e")
 
 
 def _text(text: str) -> str:

@@ -55,6 +55,8 @@ class Guard:
         device = None if device is None else torch.device(device)
         self.name = str(model)
         self.threshold: float = threshold or weights.settings.get("threshold", 0.5)
+        # A chatbot loses less by writing a good reply again than by sending a bad one.
+        self.reply_threshold: float = threshold or weights.settings.get("reply_threshold", self.threshold)
         self.nearest: int = weights.settings.get("nearest", 5)
         self.classifier = Classifier.for_inference(weights, device)
         self.embed = search or Embedder.for_search(device=device)

@@ -17,6 +17,7 @@ from parlai_nrq.redundancy.text import Statement
 NEAREST = {"judge": 5, "detector": 4}
 _THRESHOLDS = [step / 20 for step in range(6, 20)]
 _USUAL_RATE = 0.265
+_REPLY_RECALL = 0.9
 
 
 def _scores(truth: list[bool], flagged: list[bool], false_alarm_weight: float = 1) -> dict[str, float]:
@@ -56,7 +57,11 @@ def calibrate(run: Run, name: str) -> None:
     results = {at: _scores(truth, [v.score >= at for v in verdicts], weight) for at in _THRESHOLDS}
     # With so few turns, one threshold's F1 is partly luck. Its neighbours count too.
     threshold = max(results, key=lambda at: fmean(s["f1"] for n, s in results.items() if abs(n - at) < 0.11))
-    ship.update(name, settings={"threshold": threshold, "nearest": guard.nearest})
+    settings = {"threshold": threshold, "nearest": guard.nearest}
+    if name == "detector":  # the one that guards replies
+        catching = (at for at, scores in results.items() if scores["recall"] >= _REPLY_RECALL)
+        settings["reply_threshold"] = max(catching, default=min(results))
+    ship.update(name, settings=settings)
     run.save(f"calibration_{name}", results)
 
 

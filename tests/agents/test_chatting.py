@@ -4,10 +4,12 @@ import pytest
 import torch
 from parlai.core.agents import create_agent_from_shared
 
+from parlai_nrq import Guard, zoo
 from parlai_nrq.chats import find_questions
 from parlai_nrq.errors import NrqError
 from parlai_nrq.redundancy import responder
 from parlai_nrq.redundancy.responder import Responder
+from parlai_nrq.weights import Weights
 
 pytestmark = pytest.mark.usefixtures("keyword_models")
 both_agents = pytest.mark.parametrize("backbone", ["t5", "llama"])
@@ -39,6 +41,16 @@ def test_the_guard_is_on_when_chatting_and_remembers_far_back(agent, say, fixed_
     assert {say(guarded, f"I own {n} hats.") for n in range(100)} == {"Where do you live?"}
     guarded.forget_fact(facts(guarded).index("I have a dog.") + 1)
     assert say(guarded, "Hello again.") == "Do you have any pets?"
+
+
+@pytest.mark.parametrize(
+    ("flags", "reply"), [("", "Where do you live?"), ("--guard-threshold 0.97", "Do you have any pets?")]
+)
+def test_replies_meet_the_models_stricter_threshold(agent, say, fixed_beams, monkeypatch, flags, reply):
+    settings = {"threshold": 0.99, "reply_threshold": 0.9}  # The stand-in classifier gives 0.95.
+    monkeypatch.setattr(zoo, "weights", lambda name: Weights("classifier", name, settings=settings))
+    assert not Guard().check([{"role": "user", "content": "I have a dog."}], BEAMS[0][0]).redundant
+    assert say(agent(flags), "I have a dog.") == reply
 
 
 @pytest.mark.parametrize(("flags", "rate"), [("", 1), ("--guard true", 0)])

@@ -82,7 +82,9 @@ class Helpers:
 
     @cached_property
     def guard(self) -> Guard:
-        return Guard(self._models["guard_model"], self._threshold, self._device, self._embedder)
+        guard = Guard(self._models["guard_model"], self._threshold, self._device, self._embedder)
+        guard.threshold = guard.reply_threshold
+        return guard
 
     @cached_property
     def judge(self) -> Guard | None:
