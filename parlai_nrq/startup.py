@@ -4,6 +4,9 @@ import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+# Python 3.12 freezes a few hundred objects of its own. More means that the program froze its heap.
+FROZEN_BY_PYTHON = 1000
+
 
 @contextmanager
 def collection_paused() -> Iterator[None]:
@@ -14,7 +17,7 @@ def collection_paused() -> Iterator[None]:
         yield
     finally:
         if was_on:
-            if not gc.get_freeze_count():
+            if gc.get_freeze_count() < FROZEN_BY_PYTHON:
                 # Together, these move the new objects to the oldest generation without a scan.
                 gc.freeze()
                 gc.unfreeze()

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from parlai_nrq.host.lazy_sklearn import TfidfVectorizer, auc, murmurhash3_32
-from parlai_nrq.startup import collection_paused
+from parlai_nrq.startup import FROZEN_BY_PYTHON, collection_paused
 
 CHAT = """
 import sys
@@ -41,4 +41,4 @@ def test_the_collector_is_left_as_it_was():
             pass
         assert not gc.isenabled()
         raise KeyError
-    assert gc.isenabled() and not gc.get_freeze_count()
+    assert gc.isenabled() and gc.get_freeze_count() < FROZEN_BY_PYTHON

@@ -66,7 +66,7 @@ def test_a_description_and_a_saved_folder_give_the_same_backbone(tiny, batch, tm
 
 
 def test_a_description_from_a_later_release_is_refused(tiny):
-    with pytest.raises(NrqError, match="format 2"):
+    with pytest.raises(NrqError, match="format version 2"):
         Backbone.from_description(tiny("t5").backbone.describe() | {"version": 2})
 
 

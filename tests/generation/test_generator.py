@@ -45,7 +45,7 @@ def test_shared_work_gives_the_loss_and_gradients_of_separate_passes(
             monkeypatch.setattr(module, "alignment", lambda device: 8)
     scored = generator(*batch)
 
-    torch.testing.assert_close(tuple(scored), (logits, hidden, tokens, rows), atol=1e-4, rtol=1e-4)
+    torch.testing.assert_close(scored[:4], (logits, hidden, tokens, rows), atol=1e-4, rtol=1e-4)
     torch.testing.assert_close(
         gradients(generator, F.cross_entropy(scored.logits, scored.tokens)),
         gradients(generator, F.cross_entropy(logits, tokens)),

@@ -55,7 +55,7 @@ def test_search_scores_what_teacher_forcing_scores(tiny, requests, name, method)
     generator = tiny(name, eager_to_end=6)
     add_veto(generator.model)
     torch.nn.init.normal_(generator.veto.direction, std=0.05)
-    generator.veto.threshold = 0.6
+    generator.veto.threshold = 0.5
     options = SearchOptions(method, beam_size=3, min_length=3, max_length=60, length_penalty=0, block_ngram=1)
     penalties = 0
     for request, hypotheses in zip(requests, search(generator, requests, options), strict=True):
