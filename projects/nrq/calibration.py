@@ -101,6 +101,4 @@ def calibrate_and_score(run: Run, name: str) -> None:
 def bb2_rate(run: Run) -> None:
     """The judge's rate on the paper's own self-chats of BlenderBot 2, to which the paper gives 26.5%."""
     audit = audit_chats(_bb2_chats(run, run.scaled(50)), Guard("judge"), assume_english=True)
-    run.save(
-        "bb2_rate", {"redundant_rate": str(audit.redundant_rate), "question_rate": str(audit.question_rate)}
-    )
+    run.save("bb2_rate", {"redundant_rate": audit.redundant_rate, "question_rate": audit.question_rate})
