@@ -35,13 +35,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def reply_seconds(history: list[Turn], messages: list[Turn], precision: str) -> list[float]:
     progress(f"Timing replies after {len(history):,} turns")
     agent = create_agent_from_model_file("zoo:nrq/chat/model", {"precision": precision})
-    conversation, previous = agent.conversation, ""
+    conversation = agent.conversation
     for at, turn in enumerate(history):
-        own = (len(history) - at) % 2 == 1
-        conversation.say(own, turn.text)
-        conversation.memory.record("self" if own else "partner", turn.text, previous, turn.facts or ())
-        previous = turn.text
-    conversation.unread = 0
+        conversation.replay((len(history) - at) % 2 == 1, turn.text, turn.facts or ())
     # A real chat would have loaded its models and embedded these turns as it went.
     agent.prepare_to_chat()
     conversation.index.of(conversation.statements(), agent.helpers.guard.embed)

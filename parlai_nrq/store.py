@@ -2,8 +2,9 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -37,8 +38,8 @@ def fingerprint(source: StrPath) -> str:
 
 
 class Store:
-    def __init__(self, folder: StrPath) -> None:
-        self.folder = Path(folder)
+    def __init__(self, folder: StrPath, part_size: int = 16) -> None:
+        self.folder, self.part_size = Path(folder), part_size
         self._waits = True
 
     def get(self, kind: str, key: Any, compute: Callable[[], Any]) -> Any:
@@ -57,12 +58,23 @@ class Store:
                     return value
         raise InputError(path, None, "is not a stored result; delete it to have it computed again")
 
+    def get_parts(
+        self, kind: str, items: Sequence[Any], key: Callable[[Any], Any], compute: Callable[[Any], Any]
+    ) -> list[Any]:
+        """A result for each `part_size` items. An interruption loses one, and processes share them out."""
+        parts = (items[at : at + self.part_size] for at in range(0, len(items), self.part_size))
+        jobs = [partial(self.get, kind, key(part), partial(compute, part)) for part in parts]
+        for job in jobs:
+            with self.unless_busy():
+                job()
+        return [job() for job in jobs]
+
     @contextmanager
     def unless_busy(self) -> Iterator[None]:
         """Leave the block at the first result that another process is working on."""
-        self._waits = False
+        waited, self._waits = self._waits, False
         try:
             with suppress(Timeout):
                 yield
         finally:
-            self._waits = True
+            self._waits = waited

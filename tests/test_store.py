@@ -1,7 +1,7 @@
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from threading import Event
+from threading import Barrier, Event
 
 import pytest
 
@@ -43,6 +43,33 @@ def test_work_in_hand_is_passed_over_or_waited_for(tmp_path):
         release.set()
         assert waiting.result() is True
     assert reached == ["free"]
+
+
+def test_more_items_cost_only_their_own_parts(tmp_path):
+    computed = []
+
+    def sums(items):
+        return Store(tmp_path, 2).get_parts(
+            "sum", items, list, lambda part: computed.append(part) or sum(part)
+        )
+
+    assert sums([1, 2, 3, 4]) == [3, 7]
+    assert sums([1, 2, 3, 4, 5]) == [3, 7, 5]
+    assert computed == [[1, 2], [3, 4], [5]]
+
+
+def test_two_workers_share_the_parts_out(tmp_path):
+    both_busy, computed = Barrier(2, timeout=10), []
+
+    def compute(part):
+        both_busy.wait()
+        computed.append(part)
+        return part
+
+    with ThreadPoolExecutor(2) as pool:
+        jobs = [pool.submit(Store(tmp_path, 1).get_parts, "part", "ab", str, compute) for _ in range(2)]
+        assert [job.result() for job in jobs] == [["a", "b"]] * 2
+    assert sorted(computed) == ["a", "b"]
 
 
 def test_version_1_is_read(tmp_path):

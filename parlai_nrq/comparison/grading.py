@@ -70,12 +70,19 @@ class Grader:
         return Embedder(self.coherence_model)
 
     def grade(self, chats: Sequence[Chat], replies: Sequence[Replies]) -> Graded:
-        key = content_of(chats), replies
-        judges = fingerprint(self.judge_model), fingerprint("search")
-        judged = self.store.get("verdicts", (key, judges), lambda: self._judge(chats, replies))
+        def by_part(kind: str, models: Any, score: Callable[..., Any]) -> list[Any]:
+            return self.store.get_parts(
+                kind,
+                list(zip(chats, replies, strict=True)),
+                lambda part: ((content_of([chat for chat, _ in part]), [said for _, said in part]), models),
+                lambda part: score(*zip(*part, strict=True)),
+            )
+
+        judged = by_part("verdicts", (fingerprint(self.judge_model), fingerprint("search")), self._judge)
         verdicts = (
             Verdict(**found | {"evidence": tuple(Evidence(**said) for said in found["evidence"])})
-            for found in judged["verdicts"]
+            for part in judged
+            for found in part["verdicts"]
         )
         audits = []
         for chat, said in zip(chats, replies, strict=True):
@@ -84,16 +91,15 @@ class Grader:
                 ChatAudit(chat, len(said), {at: v for at, v in by_position if v.question is not None})
             )
         settings = signature(
-            judge=self.judge_model, threshold=judged["threshold"], unit="turn", chats=len(chats)
+            judge=self.judge_model, threshold=judged[0]["threshold"], unit="turn", chats=len(chats)
         )
-        near = self.store.get(
-            "coherence", (key, fingerprint(self.coherence_model)), lambda: self._coherence(chats, replies)
-        )
-        return Graded(replies, Audit(tuple(audits), (), settings), Mean(**near))
+        parts = by_part("coherence", fingerprint(self.coherence_model), self._coherence)
+        sums, counts = (tuple(x for part in parts for x in part[name]) for name in ("sums", "counts"))
+        return Graded(replies, Audit(tuple(audits), (), settings), Mean(sums, counts))
 
     def _probabilities(self, pairs: Sequence[Pair]) -> list[float]:
         """Methods often write the same reply at the same place. The judge reads it once."""
-        new = [pair for pair in dict.fromkeys(pairs) if pair not in self._known]
+        new = [pair for pair in pairs if pair not in self._known]
         self._known.update(zip(new, self.judge.classifier.probabilities(new), strict=True))
         return [self._known[pair] for pair in pairs]
 

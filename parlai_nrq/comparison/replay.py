@@ -50,8 +50,5 @@ def moments(chat: Chat, positions: Sequence[int]) -> list[Moment]:
         if position in wanted:
             found[position] = Moment(sides[turn.speaker])
         for speaker, side in sides.items():
-            side.say(speaker == turn.speaker, turn.text)
-            for own, text, previous in side.unread_turns():
-                side.memory.record("self" if own else "partner", text, previous, turn.facts or ())
-            side.unread = 0
+            side.replay(speaker == turn.speaker, turn.text, turn.facts or ())
     return [found[position] for position in positions]

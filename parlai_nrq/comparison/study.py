@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property, partial
+from itertools import chain
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -111,26 +112,27 @@ class Study:
             raise NrqError("nothing to compare: the baseline asks no question in its chats")
         return chats
 
-    @cached_property
-    def _with_facts(self) -> list[Chat]:
+    def _with_facts(self, chats: Sequence[Chat]) -> list[Chat]:
         def extract() -> list[Any]:
-            model = self.fact_extractor
-            chats = FactExtractor(model).annotate(self.chats) if model else self.chats
-            return [[turn.facts or () for turn in chat.turns] for chat in chats]
+            read = self._extractor.annotate(chats) if self._extractor else chats
+            return [[turn.facts or () for turn in chat.turns] for chat in read]
 
-        facts = self.store.get("facts", self._ground, extract)
+        facts = self.store.get("facts", self._ground(chats), extract)
         return [
             replace(
                 chat, turns=tuple(replace(t, facts=tuple(f)) for t, f in zip(chat.turns, found, strict=True))
             )
-            for chat, found in zip(self.chats, facts, strict=True)
+            for chat, found in zip(chats, facts, strict=True)
         ]
 
     @cached_property
-    def _ground(self) -> list[Any]:
+    def _extractor(self) -> FactExtractor | None:
+        return FactExtractor(self.fact_extractor) if self.fact_extractor else None
+
+    def _ground(self, chats: Sequence[Chat]) -> list[Any]:
         """All that decides the baseline's questions and the facts before them."""
-        given = [(chat.seed_turns, [turn.facts for turn in chat.turns]) for chat in self.chats]
-        return [content_of(self.chats), given, self.fact_extractor and fingerprint(self.fact_extractor)]
+        given = [(chat.seed_turns, [turn.facts for turn in chat.turns]) for chat in chats]
+        return [content_of(chats), given, self.fact_extractor and fingerprint(self.fact_extractor)]
 
     def _of_baseline(self) -> Outcome:
         system = self.baseline
@@ -144,13 +146,16 @@ class Study:
         return Outcome("Baseline", system.flags if system else "", asked, self._own(chats), losses, probes)
 
     def _of_method(self, system: System) -> Outcome:
-        def ask() -> list[list[str]]:
-            return system.ask([moments(chat, list(question_turns(chat))) for chat in self._with_facts])
+        def ask(chats: Sequence[Chat]) -> list[list[str]]:
+            return system.ask([moments(chat, list(question_turns(chat))) for chat in self._with_facts(chats)])
+
+        def key(chats: Sequence[Chat]) -> Any:
+            return system.key, self._ground(chats)
 
         with closing(system):
             losses, probes = self._scores(system)
             free = self._own(self._chats_of(system)) if self.self_chats else None
-            texts = self.store.get("replies", (system.key, self._ground), ask)
+            texts = chain(*self.store.get_parts("replies", self.chats, key, ask))
         replies = [
             dict(zip(question_turns(chat), said, strict=True))
             for chat, said in zip(self.chats, texts, strict=True)
@@ -167,11 +172,15 @@ class Study:
         return self.grader.grade(chats, [own_replies(chat) for chat in chats])
 
     def _chats_of(self, system: System) -> list[Chat]:
-        key = system.key, [[turn.text for turn in seed.turns] for seed in self.seeds], self.turns
-        found = self.store.get("chats", key, lambda: content_of(system.chat(self.seeds, self.turns)))
+        parts = self.store.get_parts(
+            "chats",
+            self.seeds,
+            lambda seeds: (system.key, [[turn.text for turn in seed.turns] for seed in seeds], self.turns),
+            lambda seeds: content_of(system.chat(seeds, self.turns)),
+        )
         return [
             Chat(str(number), tuple(Turn(*turn) for turn in turns), seed_turns=len(seed.turns))
-            for number, (seed, turns) in enumerate(zip(self.seeds, found, strict=True))
+            for number, (seed, turns) in enumerate(zip(self.seeds, chain(*parts), strict=True))
         ]
 
     def _scores(self, system: System) -> tuple[Sequence[Mean], Sequence[float]]:

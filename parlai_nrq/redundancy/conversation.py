@@ -16,6 +16,7 @@ SILENCE = "__SILENCE__"
 _PARTNER_SHARE = 0.75
 # More turns than any context holds. Older ones live on in the memory.
 _RECENT_LINES = 128
+_TOLD_STATEMENTS = 48
 
 
 class Conversation:
@@ -37,6 +38,13 @@ class Conversation:
         if (text := clean(text)) and text.upper() != SILENCE:
             self.lines.append(Line(own, text))
             self.unread += 1
+
+    def replay(self, own: bool, text: str, facts: Sequence[str]) -> None:
+        """Take in a turn of a log, whose facts are known already."""
+        self.say(own, text)
+        for _, said, previous in self.unread_turns():
+            self.memory.record("self" if own else "partner", said, previous, facts)
+        self.unread = 0
 
     def hear(self, text: str, is_history: bool) -> None:
         """Take in ParlAI's text. A history has a turn on each line, and the last is the partner's."""
@@ -86,6 +94,11 @@ def catch_up(conversations: Sequence[Conversation], extractor: FactExtractor | N
             for (_, own, text, previous), facts in read:
                 conversation.memory.record("self" if own else "partner", text, previous, facts)
         conversation.unread = 0
+
+
+def told_in(situation: Situation, statements: Sequence[Statement]) -> list[str]:
+    """What a critic reads: the partner's facts in view, and the partner's latest words, which hold more."""
+    return list(dict.fromkeys([*situation.partner_facts, *map(str, statements[-_TOLD_STATEMENTS:])]))
 
 
 def within_budget(

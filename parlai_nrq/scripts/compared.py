@@ -28,7 +28,7 @@ from parlai_nrq.tasks.nrq.rows import DefaultTeacher
 from parlai_nrq.worlds.nrq import continue_chats
 from parlai_nrq.zoo import same_classifier
 
-_BATCH = {"cpu": 16, "cuda": 256}
+BATCH_SIZES = {"cpu": 16, "cuda": 256}
 # Scoring keeps the logits of every token, which a search does not.
 _MAX_SCORED_ROWS = 128
 # Whatever a model was trained with, it is only run here, and keeps no memory between chats.
@@ -87,7 +87,7 @@ class ComparedAgent:
 
     @property
     def batch_size(self) -> int:
-        return int(self._batch_size or _BATCH[self.agent.device.type])
+        return int(self._batch_size or BATCH_SIZES[self.agent.device.type])
 
     def close(self) -> None:
         if vars(self).pop("agent", None) is not None:

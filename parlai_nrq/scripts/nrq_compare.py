@@ -91,7 +91,8 @@ class NrqCompare(ParlaiScript):
         from parlai_nrq.comparison.grading import Grader
         from parlai_nrq.comparison.study import Study, System
         from parlai_nrq.comparison.summary import summarise
-        from parlai_nrq.scripts.compared import ComparedAgent
+        from parlai_nrq.redundancy.encoder import best_device
+        from parlai_nrq.scripts.compared import BATCH_SIZES, ComparedAgent
         from parlai_nrq.store import Store
 
         def system(name: str, flags: str) -> ComparedAgent:
@@ -119,7 +120,8 @@ class NrqCompare(ParlaiScript):
                 "--baseline-chats marks no seeds for other systems to continue; give --skip-turns, "
                 "or --self-chat false and an empty --context-lengths"
             )
-        store, extractor = Store(out / "cache"), baseline.fact_extractor if baseline else "facts"
+        store = Store(out / "cache", opt["batchsize"] or BATCH_SIZES[best_device().type])
+        extractor = baseline.fact_extractor if baseline else "facts"
         encoder = COHERENCE_MODELS.get(opt["coherence_model"].lower(), opt["coherence_model"])
         study = Study(
             *(store, Grader(store, judge, encoder), seeds, turns, baseline, log, rows, training_rows),
