@@ -7,6 +7,7 @@ tokens is made to do both in time.
 
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -22,12 +23,28 @@ LAST_CALL = 12  # The question starts when only so many tokens are left.
 NOT_STARTED = -1
 
 
+class SentenceEnds(NamedTuple):
+    marks: tuple[int, ...]  # Every token that holds a question mark.
+    stops: tuple[int, ...]  # Full stops, exclamation marks and the end token.
+
+
 @dataclass(frozen=True)
 class QuestionTokens:
     words: tuple[int, ...]
-    marks: tuple[int, ...]  # Every token that holds a question mark.
-    plain_marks: tuple[int, ...]  # Those that hold nothing else.
-    stops: tuple[int, ...]  # Full stops and exclamation marks.
+    plain_marks: tuple[int, ...]  # Tokens that hold a question mark and nothing else.
+    ends: SentenceEnds
+
+
+@lru_cache(maxsize=1)
+def sentence_ends(backbone: Backbone) -> SentenceEnds:
+    texts = {
+        index: backbone.decode([index])
+        for piece, index in backbone.tokenizer.get_vocab().items()
+        if any(mark in piece for mark in "?.!")
+    }
+    stops = sorted(index for index, text in texts.items() if text and not text.strip(".!"))
+    marks = sorted(index for index, text in texts.items() if "?" in text)
+    return SentenceEnds(tuple(marks), (*stops, backbone.end_id))
 
 
 @lru_cache(maxsize=1)
@@ -38,29 +55,19 @@ def question_tokens(backbone: Backbone) -> QuestionTokens:
         backbone.encode(f"Yes. {form}")[lead:] for word in QUESTION_WORDS for form in (word, word.lower())
     ]
     words = {ids[0] for ids in spellings if len(ids) == 1 and backbone.decode(ids).title() in QUESTION_WORDS}
-    texts = {
-        index: backbone.decode([index])
-        for piece, index in backbone.tokenizer.get_vocab().items()
-        if any(mark in piece for mark in "?.!")
-    }
-    plain_marks = sorted(index for index, text in texts.items() if text == "?")
+    ends = sentence_ends(backbone)
+    plain_marks = tuple(index for index in ends.marks if backbone.decode([index]) == "?")
     if not words or not plain_marks:
         raise NrqError("Cannot force a question: the tokenizer has no English question word or no '?'.")
-    return QuestionTokens(
-        words=tuple(sorted(words)),
-        marks=tuple(sorted(index for index, text in texts.items() if "?" in text)),
-        plain_marks=tuple(plain_marks),
-        stops=tuple(sorted(index for index, text in texts.items() if text and not text.strip(".!"))),
-    )
+    return QuestionTokens(tuple(sorted(words)), plain_marks, ends)
 
 
 class QuestionForcer:
     """Follows each hypothesis, [requests, hypotheses], until it has asked."""
 
     def __init__(self, tokens: QuestionTokens, end_id: int, max_length: int, like: Tensor) -> None:
-        self.words, self.marks, self.plain_marks, self.stops = (
-            torch.tensor(ids, device=like.device)
-            for ids in (tokens.words, tokens.marks, tokens.plain_marks, (*tokens.stops, end_id))
+        self.words, self.plain_marks, self.marks, self.stops = (
+            torch.tensor(ids, device=like.device) for ids in (tokens.words, tokens.plain_marks, *tokens.ends)
         )
         self.end_id, self.max_length = end_id, max_length
         self.asked = torch.zeros_like(like, dtype=torch.bool)

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from parlai_nrq.errors import NrqError
 from parlai_nrq.generation.backbone import Backbone
+from parlai_nrq.generation.critic import Critic
 from parlai_nrq.generation.layout import upload
 from parlai_nrq.generation.veto import NAME as VETO
 from parlai_nrq.generation.veto import Veto
@@ -78,6 +79,7 @@ class Generator(nn.Module, ABC):
         super().__init__()
         self.backbone = backbone
         self.model = backbone.model
+        self.critic: Critic | None = None
         self.checkpoint_activations = False
         self.freezes_encoder = False
         self.prepared = False  # By `prepare_for_inference`.

@@ -20,6 +20,7 @@ class Request:
     blocked: Sequence[Sequence[int]] = ()  # Token sequences never to produce.
     seed: int = 0
     history: Sequence[Tensor] = ()  # For contrastive decoding: `represent_turns` of the earlier turns.
+    told: Sequence[Sequence[int]] = ()  # For a critic: each thing that the partner has told.
 
 
 class Hypothesis(NamedTuple):
@@ -43,6 +44,7 @@ class SearchOptions:
     temperature: float = 1.0
     alpha: float = 0.4  # Contrastive search's weight on the degeneration penalty.
     force_question: bool = False
+    critic_weight: float = 4.0
 
     def __post_init__(self) -> None:
         rules = {
@@ -53,6 +55,7 @@ class SearchOptions:
             "top_p": (0 < self.top_p <= 1, "above 0 and at most 1"),
             "temperature": (self.temperature > 0, "above 0"),
             "alpha": (0 <= self.alpha <= 1, "from 0 to 1"),
+            "critic_weight": (0 <= self.critic_weight <= 1000, "from 0 to 1000"),
         }
         for name, (holds, rule) in rules.items():
             if not holds:

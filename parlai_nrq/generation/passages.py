@@ -88,6 +88,10 @@ class Formatter:
         facts = self._fact_groups(situation, " / ", self.encode(" // "), self._room - len(tail))
         return tuple(self._passage(ids + tail) for ids in facts) or (self._passage(context),)
 
+    def told(self, texts: Sequence[str]) -> tuple[Ids, ...]:
+        """Facts or turns, for a critic."""
+        return tuple(self.encode(f" {text}")[-_FACT_TOKENS:] for text in texts)
+
     def _passage(self, ids: Ids) -> Ids:
         backbone = self.backbone
         return backbone.passage_prefix + ids + backbone.passage_suffix or (backbone.end_id,)

@@ -11,7 +11,13 @@ from torch import Tensor
 from parlai_nrq.errors import NrqError
 from parlai_nrq.generation.blocking import Blocker
 from parlai_nrq.generation.contrastive import Contrastive, represent_turns
-from parlai_nrq.generation.forced_question import QuestionForcer, QuestionTokens, question_tokens
+from parlai_nrq.generation.critique import Critique
+from parlai_nrq.generation.forced_question import (
+    QuestionForcer,
+    QuestionTokens,
+    question_tokens,
+    sentence_ends,
+)
 from parlai_nrq.generation.generator import Decoder, Encoding, Generator, HiddenStateDecoder, check_prompts
 from parlai_nrq.generation.options import BANNED, Hypothesis, Request, SearchOptions
 from parlai_nrq.generation.selection import Beam, Greedy, Sampler
@@ -55,7 +61,13 @@ def search(
             generator.decoding(prompts, options.width, max_length + lookahead, encoding) as decoder,
         ):
             fitted = replace(options, max_length=max_length)
-            found = run_search(decoder, batch, fitted, backbone.end_id, start_id, question, generator.veto)
+            # With no rival, a hypothesis has nothing to lose.
+            veto, critic = (generator.veto, generator.critic) if options.hypotheses > 1 else (None, None)
+            critique = None
+            if critic and options.critic_weight:
+                told = [request.told for request in batch]
+                critique = Critique(critic, told, sentence_ends(backbone), options.critic_weight)
+            found = run_search(decoder, batch, fitted, backbone.end_id, start_id, question, veto, critique)
         results.update(zip(members, found, strict=True))
     return [results[index] for index in range(len(requests))]
 
@@ -69,6 +81,7 @@ def run_search(
     start_id: int = -1,
     question: QuestionTokens | None = None,
     veto: Veto | None = None,
+    critique: Critique | None = None,
 ) -> list[list[Hypothesis]]:
     """Search with any `Decoder` that has `options.width` rows for each request. Prompts are not read here.
 
@@ -94,7 +107,7 @@ def run_search(
         if options.temperature != 1:
             logits = logits / options.temperature
         logprobs = logits.log_softmax(-1, dtype=torch.float32).view(len(active), width, -1)
-        if veto and options.hypotheses > 1:  # With no rival, a hypothesis has nothing to lose.
+        if veto:
             penalty = veto.penalty(veto(cast(HiddenStateDecoder, decoder).hidden))
             scores = scores - penalty.view_as(scores)
         if step < options.min_length:
@@ -109,6 +122,8 @@ def run_search(
         if parents is not None:
             written = written.gather(1, parents[..., None].expand_as(written))
         written = torch.cat([written, tokens[..., None]], 2)
+        if critique:
+            scores = scores - critique.follow(choice, written)
 
         if step >= options.min_length:  # Until then the host has no reason to wait for the device.
             ended = tokens == end_id
@@ -124,7 +139,7 @@ def run_search(
             )
             active = [active[index] for index in unfinished]
             tokens, scores, written = tokens[kept], scores[kept], written[kept]
-            for part in (selector, blocker, forcer):
+            for part in (selector, blocker, forcer, critique):
                 if part:
                     part.keep(kept)
         elif parents is not None:

@@ -4,7 +4,10 @@ from dataclasses import replace
 
 import torch
 
+from parlai_nrq.errors import NrqError
 from parlai_nrq.generation.backbone import Backbone, load_backbone
+from parlai_nrq.generation.critic import NAME as CRITIC
+from parlai_nrq.generation.critic import Critic
 from parlai_nrq.generation.generator import Generator, build_generator
 from parlai_nrq.generation.speed import prepare_for_inference
 from parlai_nrq.generation.veto import NAME as VETO
@@ -30,10 +33,33 @@ def _open_backbone(weights: Weights, dtype: torch.dtype) -> Backbone:
     return backbone
 
 
+def _without_critic(weights: Weights) -> Weights:
+    own = {name: tensor for name, tensor in weights.tensors.items() if not name.startswith(f"{CRITIC}.")}
+    return replace(weights, tensors=own)
+
+
+def with_critic(weights: Weights, critic: Critic | None) -> Weights:
+    """`weights`, with `critic` in the place of any that they hold."""
+    added = critic.state_dict(prefix=f"{CRITIC}.") if critic else {}
+    return replace(weights, tensors=_without_critic(weights).tensors | added)
+
+
+def _build(backbone: Backbone, weights: Weights) -> Generator:
+    """The critic stays outside the transformers model, where LoRA, packing and bf16 would reach it."""
+    generator, prefix = build_generator(backbone), f"{CRITIC}."
+    if stored := {n.removeprefix(prefix): t for n, t in weights.tensors.items() if n.startswith(prefix)}:
+        generator.critic = Critic(backbone.model.get_input_embeddings()).requires_grad_(False)
+        try:
+            generator.critic.load_state_dict(stored)
+        except RuntimeError as error:
+            raise NrqError(f"the stored critic does not fit {weights.base}") from error
+    return generator
+
+
 def open_for_inference(weights: Weights, device: torch.device, precision: str = "auto") -> Generator:
     backbone = _open_backbone(weights, compute_dtype(precision, device))
-    weights.merge_into(backbone.model.to(device))
-    generator = build_generator(backbone).to(device).eval()
+    _without_critic(weights).merge_into(backbone.model.to(device))
+    generator = _build(backbone, weights).to(device).eval()
     prepare_for_inference(generator, int8=precision == "int8", half=precision == "auto")
     return generator
 
@@ -44,7 +70,7 @@ def open_for_training(
     """The generator to train, with LoRA or (at rank 0) in full, and the header to save it under."""
     # Trained weights stay fp32: small updates vanish in bf16.
     backbone = _open_backbone(weights, compute_dtype(precision, device) if lora_rank else torch.float32)
-    weights.load_into(backbone.model)
+    _without_critic(weights).load_into(backbone.model)
     whole = set_trainable(backbone.model, weights, lora_rank)
     if veto or holds_veto(weights.tensors):
         add_veto(backbone.model)
@@ -52,7 +78,7 @@ def open_for_training(
     header = replace(
         weights, lora_rank=lora_rank, tensors={}, description=backbone.describe() if whole else None
     )
-    return build_generator(backbone).to(device), header
+    return _build(backbone, weights).to(device), header
 
 
 def standalone(weights: Weights) -> Weights:
@@ -60,4 +86,4 @@ def standalone(weights: Weights) -> Weights:
     if weights.description is not None or not weights.has_local_base:
         return weights
     generator, header = open_for_training(weights, torch.device("cpu"), "fp32", weights.lora_rank)
-    return snapshot(generator.model, header)
+    return with_critic(snapshot(generator.model, header), generator.critic)

@@ -16,6 +16,8 @@ from parlai_nrq.objectives import losses
 from parlai_nrq.objectives.examples import Example
 
 OBJECTIVES = ("mle", "unlikelihood", "unlikelihood_aug", "contrastive", "cringe")
+CRITIC = "critic"
+"""The objective that teaches a critic, and leaves the generator as it is."""
 
 
 @dataclass(frozen=True)
@@ -29,8 +31,10 @@ class Objective:
     """Of the veto's loss. It is 0 for a model that has none."""
 
     def __post_init__(self) -> None:
-        if self.name not in OBJECTIVES:
-            raise NrqError(f"the objective must be one of {', '.join(OBJECTIVES)}, not {self.name}")
+        if self.name not in (*OBJECTIVES, CRITIC):
+            raise NrqError(
+                f"the objective must be one of {', '.join(OBJECTIVES)} or {CRITIC}, not {self.name}"
+            )
         if not (self.weight >= 0 and self.veto_weight >= 0 and self.siblings >= 0 and self.cringe_top_k >= 1):
             raise NrqError(
                 "--negative-weight, --veto-weight and --siblings must be at least 0, "
@@ -43,7 +47,7 @@ class Objective:
 
     @property
     def uses_siblings(self) -> bool:
-        return self.name in ("unlikelihood_aug", "contrastive")
+        return self.name in ("unlikelihood_aug", "contrastive", CRITIC)
 
 
 class Statistics(NamedTuple):
@@ -150,7 +154,7 @@ def batch_loss(
         is_positive, present = (counts > 0).view(len(examples), samples, 2).unbind(2)
         apart = losses.contrastive(states.view(len(examples), samples, -1), is_positive, present)
         loss = loss + objective.weight * apart * torch.tensor(lengths, device=device)
-    elif objective.name != "mle":
+    elif objective.name not in ("mle", CRITIC):
         logits, tokens = scored.logits[at], scored.tokens[at]
         if objective.name == "cringe":
             against = losses.cringe(logits, tokens, objective.cringe_top_k)
@@ -167,7 +171,7 @@ def batch_loss(
     return loss.sum() / mean_over_workers(sum(lengths), device), statistics
 
 
-def mean_over_workers(count: int, device: torch.device) -> float:
+def mean_over_workers(count: float, device: torch.device) -> float:
     """Dividing by this makes the gradients of several training processes equal those of one."""
     if not (torch.is_grad_enabled() and dist.is_initialized()):
         return count

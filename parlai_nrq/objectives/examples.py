@@ -28,6 +28,10 @@ class Example:
     negatives: tuple[Prompt, ...] = ()
     question: range = range(0)
     """The question's tokens within the target."""
+    told: tuple[Ids, ...] = ()
+    """For a critic: what the partner has told. Then the fact that each positive, and each negative, adds."""
+    harmless: tuple[Ids, ...] = ()
+    answers: tuple[Ids, ...] = ()
 
     @property
     def penalised(self) -> range:
@@ -41,14 +45,14 @@ def build_example(
     contrast: Contrast | None,
     max_tokens: int,
     rng: random.Random,
+    told: tuple[Ids, ...] = (),
 ) -> Example:
     """Every input of an example has one added fact, in the same place: neither the number of facts nor
     their order tells a positive from a negative."""
     backbone = formatter.backbone
     if contrast is None:
-        return Example(
-            (*formatter.encode(reply), backbone.end_id)[:max_tokens], (formatter.prompt(situation),)
-        )
+        target = (*formatter.encode(reply), backbone.end_id)[:max_tokens]
+        return Example(target, (formatter.prompt(situation),), told=told)
 
     ids, offsets = backbone.encode_with_offsets(reply)
     target = (*ids, backbone.end_id)[:max_tokens]
@@ -63,6 +67,8 @@ def build_example(
         return formatter.prompt(replace(situation, partner_facts=(*known[:slot], fact, *known[slot:])))
 
     if contrast.redundant:
-        return Example(target, (), (formatter.prompt(situation),), question)
+        return Example(target, (), (formatter.prompt(situation),), question, told)
     positives = tuple(map(adding, contrast.positives)) or (formatter.prompt(situation),)
-    return Example(target, positives, tuple(map(adding, contrast.negatives)) if question else (), question)
+    answers = contrast.negatives if question else ()
+    added = formatter.told(contrast.positives), formatter.told(answers)
+    return Example(target, positives, tuple(map(adding, answers)), question, told, *added)

@@ -38,7 +38,8 @@ class Guard:
 
     `model` is "detector" (small and fast), "judge" (more accurate) or a model file of `-m nrq_detector`.
     The classifier reads only the few statements nearest to each question, so a check costs about the
-    same however long the chat is. One Guard serves any number of chats and threads.
+    same however long the chat is. One Guard serves any number of chats and threads. `strict` takes the
+    model's lower threshold, for a chatbot that would rather write a good reply again than send a bad one.
     """
 
     @collection_paused()
@@ -48,15 +49,17 @@ class Guard:
         threshold: float | None = None,
         device: torch.device | str | None = None,
         search: Embedder | None = None,
+        strict: bool = False,
     ) -> None:
         if threshold is not None and not 0 < threshold < 1:
             raise NrqError(f"the threshold must lie between 0 and 1, not {threshold}")
         weights = find_weights(model, "classifier")
         device = None if device is None else torch.device(device)
         self.name = str(model)
-        self.threshold: float = threshold or weights.settings.get("threshold", 0.5)
-        # A chatbot loses less by writing a good reply again than by sending a bad one.
-        self.reply_threshold: float = threshold or weights.settings.get("reply_threshold", self.threshold)
+        usual = weights.settings.get("threshold", 0.5)
+        self.threshold: float = threshold or (
+            weights.settings.get("reply_threshold", usual) if strict else usual
+        )
         self.nearest: int = weights.settings.get("nearest", 5)
         self.classifier = Classifier.for_inference(weights, device)
         self.embed = search or Embedder.for_search(device=device)

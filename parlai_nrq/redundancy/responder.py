@@ -7,11 +7,13 @@ import torch
 from torch import Tensor
 
 from parlai_nrq.chats import find_questions
+from parlai_nrq.generation.critique import costs
+from parlai_nrq.generation.forced_question import sentence_ends
 from parlai_nrq.generation.generator import Encoding, Generator
 from parlai_nrq.generation.passages import Formatter, Ids, Line, Situation
 from parlai_nrq.generation.search import Request, SearchOptions, represent_turns, search
 from parlai_nrq.objectives.losses import likelihood
-from parlai_nrq.redundancy.conversation import Conversation
+from parlai_nrq.redundancy.conversation import Conversation, told_in
 from parlai_nrq.redundancy.guard import Case, Guard
 from parlai_nrq.redundancy.index import Index
 from parlai_nrq.redundancy.mining import CONTEXT_TURNS
@@ -89,16 +91,20 @@ class Responder:
         for draft in hopeless + waiting:
             draft.text = _last_resort(draft)
 
-    def rank(self, situation: Situation, candidates: Sequence[str]) -> list[str]:
+    def rank(self, draft: Draft, candidates: Sequence[str]) -> list[str]:
         """The candidates, likeliest first, by their mean log-probability."""
         if not candidates:
             return []
         end, limit = self.generator.backbone.end_id, self.options.max_length
         targets = [(*self.formatter.encode(text), end)[:limit] for text in candidates]
-        scored = self.generator([self.formatter.prompt(situation)] * len(targets), targets)
+        scored = self.generator([self.formatter.prompt(draft.situation)] * len(targets), targets)
         nll = likelihood(scored.logits, scored.tokens) + scored.penalty
-        losses = nll.split([len(target) for target in targets])
-        return [candidates[at] for at in torch.stack([loss.mean() for loss in losses]).argsort().tolist()]
+        losses = torch.stack([part.sum() for part in nll.split([len(target) for target in targets])])
+        if critic := self.generator.critic:
+            told = [self.formatter.told(told_in(draft.situation, draft.statements))] * len(targets)
+            losses += costs(critic, targets, told, sentence_ends(self.generator.backbone)).sum(1)
+        losses /= losses.new_tensor([len(target) for target in targets])
+        return [candidates[at] for at in losses.argsort().tolist()]
 
     def represent(self, *conversations: Conversation) -> None:
         """Compute the states that contrastive decoding needs, for the turns that have none yet."""
@@ -135,12 +141,14 @@ class Responder:
             context = tuple(token for line in situation.lines for token in encode(line.text))
         else:
             context = self.formatter.context(situation.lines)
+        situation = replace(situation, partner_facts=facts)
         return Request(
-            self.formatter.prompt(replace(situation, partner_facts=facts)),
+            self.formatter.prompt(situation),
             context=context,
             blocked=(*self.block_list, *sorted(filter(None, blocked))),
             seed=draft.seed + len(objections),
             history=draft.history,
+            told=self.formatter.told(told_in(situation, draft.statements)) if self.generator.critic else (),
         )
 
     @staticmethod

@@ -5,8 +5,6 @@ from layout import CORPORA, Run
 BACKBONE = "google/flan-t5-small"
 # Percent of the plain dialogue. MSC has the long chats, so it counts most.
 CORPUS_SHARES = dict(zip(CORPORA, (36, 15, 13, 8, 16, 7, 5), strict=True))
-# Updates after `warm`. The baseline gets as many as all of `chat`'s stages.
-_UNLIKELIHOOD_STEPS, _VETO_STEPS, _BASE_START_STEPS = (196, 249, 70), (360, 64), 280
 
 
 def mix(shares: dict[str, int]) -> str:
@@ -44,48 +42,23 @@ def _ship(run: Run, name: str) -> None:
     ship(name, run.model(name), context_tokens=128)
 
 
-def _medium_rows(run: Run, start: str) -> str:
-    shares = {rows(run, "medium"): 4, plain(run, "msc"): 1}
-    return f"{continuing(run, start, shares, 14, 56)} --freeze-encoder true --objective mle"
-
-
-def _whole_rows(run: Run, start: str, others: dict[str, int]) -> str:
-    """Inputs as long as a real chat's."""
-    shares = {rows(run, "msc"): 14, plain(run, "msc"): 3} | others
-    return f"{continuing(run, start, shares, 32, 128)} --freeze-encoder true --objective mle"
-
-
 def chat_base_start(run: Run) -> None:
     data = continuing(run, "warm", {rows(run, "all"): 1}, 8, 48)
-    run.train("chat_base_start", _BASE_START_STEPS, 12, f"{data} --objective mle -lr 1e-3", seed=2)
+    run.train("chat_base_start", 280, 12, f"{data} --objective mle -lr 1e-3", seed=2)
 
 
 def chat_base(run: Run) -> None:
-    steps = sum(_UNLIKELIHOOD_STEPS) + _VETO_STEPS[0] - _BASE_START_STEPS
-    run.train("chat_base_b", steps, 4, f"{_medium_rows(run, 'chat_base_start')} -lr 2e-4", seed=5)
-    run.train("chat_base", _VETO_STEPS[1], 10, f"{_whole_rows(run, 'chat_base_b', {})} -lr 3e-4", seed=6)
+    """The last stage has inputs as long as a real chat's."""
+    flags = "--freeze-encoder true --objective mle"
+    data = continuing(run, "chat_base_start", {rows(run, "medium"): 4, plain(run, "msc"): 1}, 14, 56)
+    run.train("chat_base_b", 595, 4, f"{data} {flags} -lr 2e-4", seed=5)
+    data = continuing(run, "chat_base_b", {rows(run, "msc"): 14, plain(run, "msc"): 3}, 32, 128)
+    run.train("chat_base", 64, 10, f"{data} {flags} -lr 3e-4", seed=6)
     _ship(run, "chat_base")
 
 
-def chat_start(run: Run) -> None:
-    """Unlikelihood takes hold soonest on short rows with few facts. The last stage has whole rows again."""
-    stages = (
-        ("chat_a", 12, "warm", "all", 8, 48, "--negative-weight 2 -lr 1e-3"),
-        ("chat_b", 24, "chat_a", "short", 4, 24, "--negative-weight 3 -lr 2e-3"),
-        ("chat_start", 14, "chat_b", "msc", 20, 128, "--negative-weight 1.5 -lr 7e-4"),
-    )
-    for number, (name, batch, start, data, facts, context, flags) in enumerate(stages):
-        flags += f" {continuing(run, start, {rows(run, data): 1}, facts, context)} --objective unlikelihood"
-        run.train(name, _UNLIKELIHOOD_STEPS[number], batch, flags, seed=2 + number)
-
-
-def chat_veto(run: Run) -> None:
-    run.train(
-        "chat_veto", _VETO_STEPS[0], 20, f"{_medium_rows(run, 'chat_start')} --veto true -lr 1e-3", seed=5
-    )
-
-
 def chat(run: Run) -> None:
-    flags = _whole_rows(run, "chat_veto", {rows(run, "self_play"): 4})
-    run.train("chat", _VETO_STEPS[1], 20, f"{flags} --veto-weight 2 -lr 5e-4", seed=6)
+    """The baseline, with a critic."""
+    data = continuing(run, "chat_base", {rows(run, "critic"): 1}, 48, 128)
+    run.train("chat", 2800, 64, f"{data} --objective critic -lr 4e-3 -wdecay 0.05 --betas 0.9,0.98")
     _ship(run, "chat")

@@ -1,4 +1,4 @@
-"""A short run of every training method, from one start and with equally many updates."""
+"""A short run of every training method, from one start, on the same rows and with equally many updates."""
 
 from chat_models import continuing, rows
 from layout import Run
@@ -12,12 +12,12 @@ METHODS = {
     "cringe": "--objective cringe --negative-weight 2",
     "unlikelihood_self_play": _UNLIKELIHOOD,
     "veto": "--objective mle --veto true",
+    "critic": "--objective critic",
 }
 
 
 def train(run: Run, method: str) -> None:
     shares = {rows(run, "short"): 1} | ({rows(run, "self_play"): 1} if method.endswith("self_play") else {})
     # A self-play row is redundant because of one of its many facts, so those must stay in view.
-    facts = 24 if method.endswith("self_play") else 4
-    data = continuing(run, "chat_base_start", shares, facts, 24)
+    data = continuing(run, "chat_base", shares, 24, 24)
     run.train(method, 40, 12, f"{data} --freeze-encoder true -lr 1e-3 {METHODS[method]}", seed=3)

@@ -107,16 +107,16 @@ def labelled(run: Run) -> None:
         write_records(folder / f"{split}.jsonl", (pair.to_record() for pair in paper_pairs(run, split)))
 
 
-def _in_other_settings(pairs: list[LabelledPair], rng: random.Random) -> Iterator[LabelledPair]:
-    """The same verdicts with no turn before the question, or with the statement itself there."""
-    for pair in pairs:
-        said = pair.persona.rpartition(" >> ")[2]
-        is_written, draw = pair.id.startswith(_WRITTEN), rng.random()
-        stands_alone = len(pair.ask.question.split()) > (3 if is_written else 7)
-        if pair.ask.beside(said) != pair.ask or (stands_alone and draw < (0.3 if is_written else 0.12)):
-            yield replace(pair, ask=replace(pair.ask, previous=""))
-        elif stands_alone and is_written and draw > 0.88:
-            yield replace(pair, ask=replace(pair.ask, previous=said))
+def _in_any_setting(pair: LabelledPair, rng: random.Random) -> LabelledPair:
+    """The same verdict, at times with no turn before the question, or with the statement itself there."""
+    said = pair.persona.rpartition(" >> ")[2]
+    is_written, draw = pair.id.startswith(_WRITTEN), rng.random()
+    stands_alone = len(pair.ask.question.split()) > (3 if is_written else 7)
+    if pair.ask.beside(said) != pair.ask or (stands_alone and draw < (0.3 if is_written else 0.12)):
+        return replace(pair, ask=replace(pair.ask, previous=""))
+    if stands_alone and is_written and draw > 0.88:
+        return replace(pair, ask=replace(pair.ask, previous=said))
+    return pair
 
 
 def refining(run: Run, name: str) -> None:
@@ -127,7 +127,7 @@ def refining(run: Run, name: str) -> None:
     earlier = [pair for pair in earlier if pair.id.startswith(_WRITTEN) or " " in pair.id]
     sources = list(case_pairs("hard_cases")), mined_pairs(run, "doubtful_labels")[0], earlier
     pairs = [
-        next(_in_other_settings([pair], rng), pair)
+        _in_any_setting(pair, rng)
         for source, count in zip(sources, _REFINING[name], strict=True)
         for pair in rng.sample(source, min(len(source), run.scaled(count)))
     ]

@@ -1,17 +1,24 @@
 """The comparisons on the paper's seeds, written to OUT/tables/NAME."""
 
 import shlex
+from dataclasses import replace
 from itertools import islice
+from pathlib import Path
 
 from layout import Run, parlai
 from methods import METHODS
 
+from parlai_nrq.chats import read_chats
+from parlai_nrq.chats.log import conversation_record
 from parlai_nrq.files import write_records
 from parlai_nrq.redundancy.rows import read_rows
 
+_BASELINE = "zoo:nrq/chat_base/model"
+_SHIPPED = {"chat": "zoo:nrq/chat/model", "chat, guard": "zoo:nrq/chat/model --guard true"}
 _CAUSAL = "-m nrq_generator --backbone HuggingFaceTB/SmolLM2-135M-Instruct"
 # The short runs trained on less of each input than they read here.
 _WHOLE_INPUTS = "--text-truncate 128 --max-facts 48"
+_LATE_TURNS = 10
 
 
 def _seeds(run: Run, count: int, turns: int) -> str:
@@ -19,38 +26,42 @@ def _seeds(run: Run, count: int, turns: int) -> str:
     return f"--nrq-seeds {' '.join(map(str, files))} --nrq-turns {run.scaled(turns)}"
 
 
+def _test_rows(run: Run, stride: int) -> Path:
+    path = run.out / "tables" / f"test.every_{stride}.txt"
+    rows = read_rows(run.out / "rows" / "all" / "test.txt")
+    write_records(path, (row.to_record() for row in islice(rows, 0, None, stride)))
+    return path
+
+
 def _compare(run: Run, name: str, baseline: str, systems: dict[str, str], flags: str) -> None:
     named = " ".join(f"--method {shlex.quote(f'{label}={system}')}" for label, system in systems.items())
     parlai(
         f"nrq_compare --out {run.out / 'tables' / name} --baseline {shlex.quote(baseline)} {named} {flags} "
-        "--context-lengths"
+        "-bs 10 --context-lengths"
     )
 
 
 def shipped(run: Run) -> None:
-    systems = {"chat": "zoo:nrq/chat/model", "chat, guard": "zoo:nrq/chat/model --guard true"}
-    flags = f"{_seeds(run, 50, 40)} --nrq-data {run.out / 'rows' / 'all'}"
-    _compare(run, "shipped", "zoo:nrq/chat_base/model", systems, flags)
+    flags = f"{_seeds(run, 50, 40)} --nrq-data {run.out / 'rows' / 'all'} --self-chat false"
+    _compare(run, "shipped", _BASELINE, _SHIPPED, flags)
 
 
 def methods(run: Run) -> None:
-    rows = run.out / "tables" / "methods.test.txt"
-    test = read_rows(run.out / "rows" / "all" / "test.txt")
-    write_records(rows, (row.to_record() for row in islice(test, 0, None, 5)))
+    """At the end of ten of the baseline's chats, where most has been told."""
+    chats = islice(read_chats([run.out / "tables" / "shipped" / "logs" / "baseline.chats.jsonl"]), 10)
+    log = run.out / "tables" / "late_turns.jsonl"
+    late = (replace(chat, seed_turns=max(chat.seed_turns, len(chat.turns) - _LATE_TURNS)) for chat in chats)
+    write_records(log, map(conversation_record, late))
     systems = {name: f"{run.model(name)} {_WHOLE_INPUTS}" for name in METHODS}
-    baseline = systems.pop("mle")
     systems |= {
-        "contrastive decoding": f"{baseline} --inference contrastive",
-        "guard": f"{baseline} --guard true",
+        "contrastive decoding": f"{_BASELINE} --inference contrastive",
+        "guard": f"{_BASELINE} --guard true",
     }
-    _compare(run, "methods", baseline, systems, f"{_seeds(run, 10, 16)} --nrq-data {rows} --self-chat false")
+    flags = f"--baseline-chats {log} --nrq-data {_test_rows(run, 5)} --self-chat false"
+    _compare(run, "methods", _BASELINE, systems, flags)
 
 
 def causal(run: Run) -> None:
     """SmolLM2 as it comes, with and without the guard."""
-    for guard in ("false", "true"):
-        log = run.out / "tables" / "causal" / f"guard_{guard}"
-        parlai(
-            f"self_chat {_CAUSAL} {_seeds(run, 10, 20)} --guard {guard} "
-            f"--display-examples false --outfile {log}"
-        )
+    flags = f"{_seeds(run, 10, 16)} --nrq-data {_test_rows(run, 25)} --self-chat false"
+    _compare(run, "causal", _CAUSAL, {"guard": f"{_CAUSAL} --guard true"}, flags)

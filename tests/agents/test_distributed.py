@@ -54,6 +54,7 @@ def test_two_processes_give_the_gradients_of_one(tiny_folder, tmp_path):
     runs += [
         f"-m nrq_generator --backbone {tiny_folder('llama')} --lora-rank 2",
         f"-m nrq_bb2 --backbone {tiny_folder('bart')}",
+        f"-m nrq_bb2 --backbone {tiny_folder('t5')} --objective critic",
     ]
     detector = f"-m nrq_detector --backbone {tiny_folder('xlnet')}"
     expected = [gradients(flags, ROWS) for flags in runs]

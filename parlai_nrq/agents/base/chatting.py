@@ -22,9 +22,12 @@ from parlai_nrq.agents.base.validation import SelfChatScore
 from parlai_nrq.generation.passages import Situation
 from parlai_nrq.objectives.batch import Objective
 from parlai_nrq.objectives.examples import build_example
-from parlai_nrq.redundancy.conversation import within_budget
+from parlai_nrq.redundancy.conversation import told_in, within_budget
 from parlai_nrq.redundancy.guard import Case
 from parlai_nrq.redundancy.responder import Draft
+
+# Most of what a partner has told is far from the question, and teaches a critic little.
+_TOLD_IN_TRAINING = 4
 
 
 class ChatAgent(RememberingAgent):
@@ -61,8 +64,13 @@ class ChatAgent(RememberingAgent):
         draws = random.getrandbits(32) if training else label
         contrast = contrast_of(obs, self.objective, random.Random(f"siblings {draws}"))
         situation = within_budget(self._recent(conversation.situation()), self.opt["max_facts"])
+        rng, told = random.Random(draws), []
+        if self.generator.critic:
+            told = told_in(situation, conversation.statements())
+        if self.trains_critic and training and not obs.get("redundant"):
+            told = rng.sample(told, min(len(told), _TOLD_IN_TRAINING))
         item.example = build_example(
-            self.formatter, situation, label, contrast, self.max_reply_tokens, random.Random(draws)
+            self.formatter, situation, label, contrast, self.max_reply_tokens, rng, self.formatter.told(told)
         )
         item.situation = None if training else situation
         return self.attach(obs, item, self.formatter.context(situation.lines), item.example.target)
@@ -93,7 +101,7 @@ class ChatAgent(RememberingAgent):
             output = Output()
             if self.rank_candidates:
                 ranked = zip(drafts, inputs, strict=True)
-                output.text_candidates = [self.responder.rank(d.situation, i.candidates) for d, i in ranked]
+                output.text_candidates = [self.responder.rank(d, i.candidates) for d, i in ranked]
             if not writes:
                 return output
             guarded = bool(chats) if self.opt["guard"] is None else self.opt["guard"]

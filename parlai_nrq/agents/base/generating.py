@@ -14,6 +14,8 @@ from parlai.core.torch_generator_agent import PPLMetric, TorchGeneratorAgent
 from parlai_nrq.agents.base.pretrained import PretrainedAgent
 from parlai_nrq.chats.text import read_lines
 from parlai_nrq.errors import NrqError
+from parlai_nrq.generation.critic import Critic
+from parlai_nrq.generation.forced_question import sentence_ends
 from parlai_nrq.generation.generator import Generator
 from parlai_nrq.generation.options import METHODS, SearchOptions
 from parlai_nrq.generation.passages import Layout, Situation, build_formatter
@@ -23,15 +25,18 @@ from parlai_nrq.generation.stored import (
     open_for_inference,
     open_for_training,
     standalone,
+    with_critic,
 )
 from parlai_nrq.generation.veto import THRESHOLD as VETO_THRESHOLD
-from parlai_nrq.objectives.batch import Objective, batch_loss
+from parlai_nrq.objectives.batch import CRITIC, Objective, batch_loss, mean_over_workers
+from parlai_nrq.objectives.critic import critic_loss, with_costs
 from parlai_nrq.objectives.examples import Example
 from parlai_nrq.redundancy.conversation import Conversation
 from parlai_nrq.redundancy.responder import Responder
 from parlai_nrq.weights import Weights, snapshot
 
 _MAX_REPLY_TOKENS = 128
+_CRITIC_RATE = 2e-3
 
 
 class Perplexity(PPLMetric):
@@ -84,6 +89,12 @@ class GeneratingAgent(PretrainedAgent, TorchGeneratorAgent):
             default=VETO_THRESHOLD,
             help="The doubt at which a model's veto sets in. 1 turns it off.",
         )
+        group.add_argument(
+            "--critic-weight",
+            type=float,
+            default=SearchOptions.critic_weight,
+            help="How much a model's critic weighs in the search. 0 turns it off.",
+        )
         parser.set_defaults(skip_generation=None, beam_block_full_context=False)
         return parser
 
@@ -112,11 +123,21 @@ class GeneratingAgent(PretrainedAgent, TorchGeneratorAgent):
             opt["beam_block_full_context"],
         )
 
-    def build_model(self) -> Generator:
+    @property
+    def trains_critic(self) -> bool:
+        return self.trains and self.opt.get("objective") == CRITIC
+
+    def what_trains(self) -> tuple[str, float]:
+        return ("its critic", _CRITIC_RATE) if self.trains_critic else super().what_trains()
+
+    def build_model(self) -> Generator | Critic:
         opt = self.opt
-        if not self.trains:
-            self.generator = open_for_inference(self.start, self.device, opt["precision"])
-            return self.generator
+        if self.trains_critic or not self.trains:
+            generator = self.generator = open_for_inference(self.start, self.device, opt["precision"])
+            if not self.trains:
+                return generator
+            generator.critic = generator.critic or Critic(generator.model.get_input_embeddings())
+            return generator.critic.to(self.device).requires_grad_(True)
         if opt["precision"] == "int8":
             raise NrqError("--precision int8 is for running a model, not for training it")
         self.generator, self.header = open_for_training(
@@ -165,6 +186,7 @@ class GeneratingAgent(PretrainedAgent, TorchGeneratorAgent):
             temperature=opt["temperature"],
             alpha=opt["contrastive_alpha"],
             force_question=opt["force_question"],
+            critic_weight=opt["critic_weight"],
         )
 
     def _block_list(self) -> tuple[tuple[int, ...], ...]:
@@ -177,7 +199,9 @@ class GeneratingAgent(PretrainedAgent, TorchGeneratorAgent):
         )
 
     def snapshot(self) -> Weights:
-        return snapshot(self.generator.model, self.header) if self.trains else standalone(self.start)
+        changed = self.trains and not self.trains_critic
+        weights = snapshot(self.generator.model, self.header) if changed else standalone(self.start)
+        return with_critic(weights, self.generator.critic)
 
     def settings(self) -> dict[str, Any]:
         return asdict(self.formatter.layout)
@@ -194,16 +218,27 @@ class GeneratingAgent(PretrainedAgent, TorchGeneratorAgent):
     def compute_loss(self, batch: Batch, model: Any = None) -> torch.Tensor:
         rows = [row for row, each in enumerate(batch.inputs) if each.example]
         examples = [batch.inputs[row].example for row in rows]
-        with self.autocast():
-            loss, sums = batch_loss(model or self.model, examples, self.objective)
 
         def record(name: str, kind: type, values: list[float], counts: list[int]) -> None:
             by_row = dict(zip(rows, zip(values, counts, strict=True), strict=True))
             self.record(name, kind, [by_row.get(row, (0, 0)) for row in range(batch.batchsize)])
 
+        critic = self.generator.critic
+        of_critic = critic is not None and self.objective.name == CRITIC
+        if critic and of_critic:
+            scorer = self.model if batch.is_training else critic
+            losses, weights = critic_loss(scorer, examples, self.device, borrows=batch.is_training)
+            record("loss", AverageMetric, losses.tolist(), weights.tolist())
+            if batch.is_training:  # The generator is not run, so there are no perplexities.
+                return losses.sum() / max(mean_over_workers(weights.sum().item(), self.device), 1)
+        with self.autocast():
+            loss, sums = batch_loss(model or self.model, examples, self.objective)
+        if critic:
+            sums = with_costs(sums, critic, examples, sentence_ends(self.generator.backbone))
         lengths = [len(example.target) for example in examples]
         learned = [len(example.target) * bool(example.positives) for example in examples]
-        record("loss", AverageMetric, sums.loss, lengths)
+        if not of_critic:
+            record("loss", AverageMetric, sums.loss, lengths)
         record("ppl", Perplexity, sums.reply_nll, learned)
         record("token_acc", AverageMetric, sums.reply_correct, learned)
         record(

@@ -82,9 +82,7 @@ class Helpers:
 
     @cached_property
     def guard(self) -> Guard:
-        guard = Guard(self._models["guard_model"], self._threshold, self._device, self._embedder)
-        guard.threshold = guard.reply_threshold
-        return guard
+        return Guard(self._models["guard_model"], self._threshold, self._device, self._embedder, strict=True)
 
     @cached_property
     def judge(self) -> Guard | None:

@@ -7,12 +7,18 @@ from parlai.core.message import Message
 from parlai.core.opt import Opt
 from parlai.utils.misc import warn_once
 
-from parlai_nrq.objectives.batch import OBJECTIVES, Objective
+from parlai_nrq.errors import NrqError
+from parlai_nrq.objectives.batch import CRITIC, OBJECTIVES, Objective
 from parlai_nrq.objectives.examples import Contrast
 
 
 def add_objective_args(group: Any) -> None:
-    group.add_argument("--objective", choices=OBJECTIVES, default="unlikelihood", help="The training loss.")
+    group.add_argument(
+        "--objective",
+        choices=(*OBJECTIVES, CRITIC),
+        default="unlikelihood",
+        help="The training loss. critic trains a small network that steers the search, and nothing else.",
+    )
     group.add_argument(
         "--negative-weight",
         type=float,
@@ -36,6 +42,8 @@ def add_objective_args(group: Any) -> None:
 
 
 def objective_of(opt: Opt, has_veto: bool) -> Objective:
+    if opt["veto"] and opt["objective"] == CRITIC:
+        raise NrqError("--objective critic leaves the generator as it is, so it cannot teach it a --veto")
     veto_weight = opt["veto_weight"] if has_veto else 0.0
     return Objective(
         opt["objective"], opt["negative_weight"], opt["siblings"], opt["cringe_topk"], veto_weight
@@ -48,7 +56,10 @@ def contrast_of(message: Message, objective: Objective, rng: random.Random) -> C
         return None
     span = message["question_span"]
     if message.get("redundant") or not message.get("part_persona_negative"):
-        return Contrast(span, redundant=message.get("redundant", False))
+        harmless = (
+            message.get("hard_positives", ()) if objective.name == CRITIC and "labels" in message else ()
+        )
+        return Contrast(span, tuple(harmless), redundant=message.get("redundant", False))
     negative, *others = message["part_persona_negative"]
     positives, negatives = [message["part_persona_neutral"]], [negative]
     if objective.uses_siblings:

@@ -94,18 +94,26 @@ class PretrainedAgent(TorchAgent):
             return
         self.model.train()
         trained = [weight for weight in self.model.parameters() if weight.requires_grad]
-        how = f"LoRA of rank {self.lora_rank}" if self.lora_rank else "all weights"
+        how, usual_rate = self.what_trains()
         logging.info(f"model: {self.origin}; {how}, {sum(map(torch.numel, trained)):,} parameters to train")
-        self._build_optimizer(trained, states)
+        self._build_optimizer(trained, states, usual_rate)
         if is_distributed():
             devices = [self.device.index] if self.use_cuda else None
             self.model = torch.nn.parallel.DistributedDataParallel(
                 self.model, device_ids=devices, find_unused_parameters=self.has_idle_weights
             )
 
-    def _build_optimizer(self, trained: list[torch.nn.Parameter], states: dict[str, Any]) -> None:
+    def what_trains(self) -> tuple[str, float]:
+        """In words, and the learning rate that suits it."""
+        return (
+            (f"LoRA of rank {self.lora_rank}", _LORA_RATE) if self.lora_rank else ("all weights", _FULL_RATE)
+        )
+
+    def _build_optimizer(
+        self, trained: list[torch.nn.Parameter], states: dict[str, Any], usual_rate: float
+    ) -> None:
         opt, typed = self.opt, self.opt["learningrate"]
-        self._rate = (_LORA_RATE if self.lora_rank else _FULL_RATE) if typed is None else typed
+        self._rate = usual_rate if typed is None else typed
         # A saved optimiser would bring its own rate back, whatever the flag says.
         if self.lora_rank != self.start.lora_rank or states.get("learningrate", self._rate) != self._rate:
             states = {}

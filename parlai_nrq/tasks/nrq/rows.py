@@ -66,13 +66,16 @@ class DefaultTeacher(ListTeacher[Row]):
         row = self.items[index]
         message = row_message(row)
         if row.span is not None:
-            message |= {"question_span": row.span, "redundant": row.redundant}
+            message |= {
+                "question_span": row.span,
+                "redundant": row.redundant,
+                "hard_positives": row.hard_positives,
+            }
         if row.negatives:
             message |= {
                 "part_persona_negative": row.negatives,
                 "part_persona_neutral": row.neutral or self._neutral_for(row),
                 "hard_negatives": row.hard_negatives,
-                "hard_positives": row.hard_positives,
             }
         return message
 
