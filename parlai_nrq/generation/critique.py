@@ -1,7 +1,7 @@
 """What a critic's doubt costs a reply, in a search and in its perplexity.
 
-Each sentence costs the odds that it is a redundant question, in nats. A sentence under way is charged at its
-present odds, so a beam can leave it early, and is refunded if they fall.
+Each sentence costs the odds that it is a redundant question, in nats, less an allowance. A sentence under way
+is charged at its present odds, so a beam can leave it early, and is refunded if they fall.
 """
 
 import math
@@ -17,12 +17,19 @@ from parlai_nrq.generation.layout import padded, upload
 from parlai_nrq.generation.selection import Choice
 
 MAX_ODDS = 99
+# Among questions that are all safe, the generator should choose, or the chat drifts to the vaguest.
+ALLOWANCE = 0.2
+# Beside dozens of facts, "What do you" always fits one. Charged in full, beams would put off asking.
+TELLING_TOKENS = 7
 
 
 def charges(doubt: Tensor, tokens: Tensor, ends: SentenceEnds) -> Tensor:
     """What each of `tokens` [..., tokens] adds to its reply's cost, given the highest doubt at each."""
     marks, stops = (torch.isin(tokens, tokens.new_tensor(ids)) for ids in ends)
-    cost = doubt.clamp(max=math.log(MAX_ODDS)).exp()
+    steps = torch.arange(1, tokens.size(-1) + 1, device=tokens.device)
+    lengths = steps - F.pad((steps * (marks | stops)).cummax(-1).values[..., :-1], (1, 0))
+    trust = (lengths / TELLING_TOKENS).clamp(max=1).masked_fill(marks, 1) ** 3
+    cost = (trust * doubt.clamp(max=math.log(MAX_ODDS)).exp() - ALLOWANCE).relu()
     # A full stop earns no refund, or a question could dodge its cost by dropping its mark.
     cost = cost.masked_fill(stops, 0)
     refund = F.pad((cost * ~marks)[..., :-1], (1, 0))
@@ -48,14 +55,12 @@ class Critique:
         self.doubt: Tensor | None = None
 
     def follow(self, choice: Choice, written: Tensor) -> Tensor:
-        """What the chosen tokens cost. `written` ends in them."""
+        """What the chosen tokens cost. `written` has the start token first, and them last."""
         if choice.parents is not None:
             self.keep((torch.arange(len(written), device=written.device)[:, None], choice.parents))
         doubt, self.past = self.critic.follow(written[..., -1:], self.facts, self.past)
-        doubt = doubt.amax(-1)
-        last = doubt if self.doubt is None else torch.cat([self.doubt, doubt], -1)
-        self.doubt = doubt
-        return self.weight * charges(last, written[..., -last.size(-1) :], self.ends)[..., -1]
+        self.doubt = doubt.amax(-1) if self.doubt is None else torch.cat([self.doubt, doubt.amax(-1)], -1)
+        return self.weight * charges(self.doubt, written[..., 1:], self.ends)[..., -1]
 
     def keep(self, index: Tensor | tuple[Tensor, Tensor]) -> None:
         """Keep these requests, or these hypotheses of each."""

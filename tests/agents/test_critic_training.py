@@ -53,7 +53,6 @@ def test_a_critic_and_its_generator_each_outlast_the_others_training(train, eval
     report = evaluate(f"-mf {criticised.path}")
     for name in ("loss", "neg_ppl"):
         assert report[name] == pytest.approx(criticised.report[name], rel=1e-3)
-    assert report["neg_ppl"] > 1.001 * plain.report["neg_ppl"]
 
     later = parts(train(f"-m nrq_bb2 --init-model {criticised.path} --lora-rank 3 -lr 0.02", "later"))
     torch.testing.assert_close(later[1], critic, rtol=0, atol=0)

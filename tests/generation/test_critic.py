@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from torch.nn import functional as F
 
 from parlai_nrq.generation.critic import NEVER, Critic
-from parlai_nrq.generation.critique import MAX_ODDS, charges, costs
+from parlai_nrq.generation.critique import charges, costs
 from parlai_nrq.generation.forced_question import SentenceEnds, sentence_ends
 from parlai_nrq.generation.search import SearchOptions, search
 
@@ -21,6 +21,7 @@ def critic_over(embeddings):
     torch.manual_seed(0)
     critic = Critic(embeddings).requires_grad_(False)
     critic.doubt[-1].weight *= 10  # An untrained critic doubts everything alike.
+    critic.doubt[-1].bias += 2
     return critic
 
 
@@ -32,25 +33,28 @@ def critic():
 @pytest.mark.parametrize(
     ("tokens", "odds", "charged"),
     [
-        ([WORD, WORD, MARK], [1, 5, 2], [1, 4, -3]),
-        ([WORD, MARK, WORD, MARK], [1, 3, 1, 2], [1, 2, 1, 1]),
-        ([WORD, STOP, WORD, END], [4, 0.1, 1, 7], [4, 0, 1, 0]),
-        ([MARK], [1e9], [MAX_ODDS]),
+        ([WORD, WORD, MARK], [5, 5, 0.1], [0, 0, 0]),
+        ([WORD] * 7 + [MARK], [0] * 6 + [5.2, 2.2], [0] * 6 + [5, -3]),
+        ([WORD, MARK, WORD, MARK], [1, 3.2, 50, 1.2], [0, 3, 0, 1]),
+        ([WORD] * 7 + [STOP, WORD, END], [0] * 6 + [4.2, 0, 9, 9], [0] * 6 + [4, 0, 0, 0]),
+        ([MARK], [1e9], [98.8]),
     ],
 )
 def test_each_sentence_costs_its_last_odds(tokens, odds, charged):
     found = charges(torch.tensor(odds).log(), torch.tensor(tokens), ENDS)
-    assert found.tolist() == pytest.approx(charged, rel=1e-5)
+    assert found.tolist() == pytest.approx(charged, abs=1e-4)
 
 
 @given(st.lists(st.tuples(st.sampled_from([WORD, MARK, STOP]), st.floats(-9, 9)), min_size=1, max_size=12))
 def test_charges_add_up_to_the_literal_cost(reply):
-    settled = under_way = 0
+    settled = under_way = length = 0
     for token, doubt in reply:
+        length += 1
         if token != STOP:
-            under_way = min(math.exp(doubt), MAX_ODDS)
+            trust = 1 if token == MARK else min(1, length / 7) ** 3
+            under_way = max(0, trust * min(math.exp(doubt), 99) - 0.2)
         if token != WORD:
-            settled, under_way = settled + under_way, 0
+            settled, under_way, length = settled + under_way, 0, 0
     tokens, doubts = map(torch.tensor, zip(*reply, strict=True))
     assert charges(doubts, tokens, ENDS).sum().item() == pytest.approx(settled + under_way, abs=1e-3)
 
