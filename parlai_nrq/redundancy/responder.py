@@ -24,6 +24,8 @@ _RETRIES = 3
 _REPRESENTED_AT_ONCE = 64  # turns; each token of each has a whole vocabulary's logits
 # A retry may not start its question the same way. Blocking all of it would only move its last word.
 _BLOCKED_WORDS = 5
+# A model that repeats its earlier turns word for word would do so in every retry.
+_RETRY_NGRAM = 4
 # A question this short ("How about you?") takes its meaning from the words before it.
 _ELLIPTICAL_WORDS = 4
 _ACKNOWLEDGEMENT = "I see."
@@ -79,11 +81,13 @@ class Responder:
             return
         waiting = [draft for draft in drafts if draft.statements and find_questions(draft.text)]
         waiting = self._choose(waiting, [draft.candidates for draft in waiting], guard)
+        ngram = self.options.context_block_ngram if self.options.context_block_ngram > 0 else _RETRY_NGRAM
+        anew = replace(self.options, force_question=True, context_block_ngram=ngram)
         hopeless: list[Draft] = []
         for _ in range(_RETRIES):
             if waiting:
                 objections = {id(draft): len(draft.objections) for draft in waiting}
-                retried = self._search(waiting, replace(self.options, force_question=True))
+                retried = self._search(waiting, anew)
                 failed = self._choose(waiting, retried, guard)
                 # With no new objection, another search would find the same.
                 hopeless += [draft for draft in failed if len(draft.objections) == objections[id(draft)]]

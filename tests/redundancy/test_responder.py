@@ -28,9 +28,8 @@ def write(keyword_models, monkeypatch):
         same = lambda value: value  # noqa: E731
         formatter = SimpleNamespace(encode=same, context=same, prompt=same)
         draft = Draft(Situation((Line(False, "Hi."),)), said)
-        Responder(SimpleNamespace(backbone=SimpleNamespace(decode=same)), formatter, SearchOptions()).write(
-            [draft], Guard()
-        )
+        generator = SimpleNamespace(backbone=SimpleNamespace(decode=same), critic=None)
+        Responder(generator, formatter, SearchOptions()).write([draft], Guard())
         assert len(searches) == len(results)
         return draft.text, searches
 
@@ -62,6 +61,7 @@ def test_a_retry_sees_the_answer_and_may_not_repeat_the_question(write):
     assert (retry.prompt.partner_facts, forced.force_question) == (("I have a dog.",), True)
     assert set(retry.blocked) == {"Do you have any pets", " Do you have any pets"}
     assert retry.seed != first.seed
+    assert (plain.context_block_ngram, forced.context_block_ngram) == (-1, 4)
 
 
 def test_beams_that_share_a_question_cost_one_check(write, keyword_models):
