@@ -18,7 +18,7 @@ _SHIPPED = {"chat": "zoo:nrq/chat/model", "chat, guard": "zoo:nrq/chat/model --g
 _CAUSAL = "-m nrq_generator --backbone HuggingFaceTB/SmolLM2-135M-Instruct"
 # The short runs trained on less of each input than they read here.
 _WHOLE_INPUTS = "--text-truncate 128 --max-facts 48"
-_LATE_TURNS = 10
+_LATE_TURNS = 6
 
 
 def _seeds(run: Run, count: int, turns: int) -> str:
