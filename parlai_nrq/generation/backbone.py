@@ -13,7 +13,7 @@ import transformers
 from tokenizers import Tokenizer
 
 from parlai_nrq.errors import NrqError, check_version
-from parlai_nrq.generation.hub import from_pretrained, quiet_transformers
+from parlai_nrq.generation.hub import from_pretrained, load_tokenizer, quiet_transformers
 
 ENCODER_DECODERS = ("t5", "bart", "blenderbot")
 DESCRIPTION_VERSION = 1
@@ -174,9 +174,8 @@ def _load_pretrained(name: str, dtype: torch.dtype) -> Backbone:
         raise NrqError(f"{name} has no weights for {min(report['missing_keys'])}, so it cannot write text.")
     if not config.is_encoder_decoder and not cache_argument(model):
         raise NrqError(f"{name} keeps no key-value cache, which the search needs.")
-    tokenizer = from_pretrained(transformers.AutoTokenizer, name)
-    # Without its files, transformers builds a tokenizer that holds little but the special tokens.
-    if not tokenizer.is_fast or len(tokenizer) <= len(tokenizer.all_special_ids) + 1:
+    tokenizer = load_tokenizer(name)
+    if not tokenizer.is_fast:
         raise NrqError(f"{name} has no fast tokenizer. Save one beside the model, as tokenizer.json.")
     return Backbone(model.eval(), tokenizer, conventions_of(model.config, tokenizer), name)
 

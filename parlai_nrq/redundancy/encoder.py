@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from parlai_nrq.generation.hub import from_pretrained
+from parlai_nrq.generation.hub import load_tokenizer
 
 MAX_TOKENS = 192
 # Small batches of like lengths waste least on padding; a GPU needs large ones to be busy.
@@ -24,10 +24,8 @@ class TextEncoder(nn.Module):
 
     @staticmethod
     def load_tokenizer(base: str) -> Any:
-        from transformers import AutoTokenizer
-
         # A user who types "[SEP]" has said "[SEP]".
-        return from_pretrained(AutoTokenizer, base, split_special_tokens=True)
+        return load_tokenizer(base, split_special_tokens=True)
 
     @property
     def device(self) -> torch.device:
