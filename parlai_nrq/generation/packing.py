@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -37,6 +38,17 @@ def pack_float32(weight: Tensor, bias: Tensor | None) -> Multiply:
     packed = torch.ops.mkldnn._reorder_linear_weight(weight, PACKED_ROWS)
     linear = torch.ops.mkldnn._linear_pointwise.default
     return lambda x: linear(x, packed, bias, "none", [], "")
+
+
+def pays_on_many_rows() -> bool:
+    """On AMD's AVX-512, `F.linear` runs at half of oneDNN's speed. On AVX2 it is the faster of the two."""
+    return torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
+
+
+def pack_linears(model: nn.Module) -> None:
+    for name in [name for name, module in model.named_modules() if type(module) is nn.Linear]:
+        layer: Any = model.get_submodule(name)
+        model.set_submodule(name, PackedLinear(pack_float32(layer.weight, layer.bias)))
 
 
 def pack_on_first_use(weight: Tensor, bias: Tensor | None) -> Multiply:

@@ -60,8 +60,8 @@ class Packer:
             return packing.pack_int8(weight, bias)
         if packing.has_fbgemm() and (self.half or self.int8 or packing.fits_float16(weight)):
             return packing.pack_float16(weight, bias)
-        if not steps or not torch.backends.mkldnn.is_available():
-            return None  # On the hundreds of rows that an encoder has, plain `F.linear` is the faster.
+        if not (torch.backends.mkldnn.is_available() if steps else packing.pays_on_many_rows()):
+            return None
         pack = packing.pack_on_first_use if packing.suits_one_beam(weight) else packing.pack_float32
         return pack(weight, bias)
 

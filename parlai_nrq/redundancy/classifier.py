@@ -11,6 +11,7 @@ from tokenizers import Tokenizer
 from torch import Tensor, nn
 
 from parlai_nrq.errors import NrqError
+from parlai_nrq.generation import packing
 from parlai_nrq.generation.hub import from_pretrained
 from parlai_nrq.generation.lora import has_adapter
 from parlai_nrq.redundancy.deberta import shorten_attention
@@ -63,7 +64,11 @@ class Classifier(TextEncoder):
 
     @classmethod
     def for_inference(cls, weights: Weights, device: torch.device | None = None) -> "Classifier":
-        return cls(weights, merged=True).to(device or best_device()).eval()
+        """It can no longer be trained, saved or moved."""
+        classifier = cls(weights, merged=True).to(device or best_device()).eval().requires_grad_(False)
+        if classifier.device.type == "cpu" and packing.pays_on_many_rows():
+            packing.pack_linears(classifier.model)
+        return classifier
 
     @classmethod
     def for_training(cls, weights: Weights, lora_rank: int) -> tuple["Classifier", Weights]:

@@ -4,6 +4,7 @@ import pytest
 import tiny_models
 import torch
 
+from parlai_nrq.generation import packing
 from parlai_nrq.redundancy.classifier import Classifier
 from parlai_nrq.redundancy.text import Ask, Statement
 from parlai_nrq.weights import read_weights
@@ -73,3 +74,17 @@ def test_mistakes(refusal, pairs, tiny_folder):
     assert "-t nrq:pairs" in refusal(
         f"train_model -t nrq -m nrq_detector --backbone {tiny_folder('roberta')}"
     )
+
+
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
+@pytest.mark.parametrize("name", tiny_models.ENCODERS)
+def test_packed_layers_give_the_same_probabilities(train, pairs, tiny_folder, monkeypatch, name):
+    trained = train(f"{pairs} --backbone {tiny_folder(name)} -lr 0.01 --max-train-steps 3")
+    asked = [(Ask("Any pets?"), Statement(text)) for text in ("It rains now", "I have a dog")]
+    found = {}
+    for packs in (False, True):
+        monkeypatch.setattr(packing, "pays_on_many_rows", lambda packs=packs: packs)
+        classifier = Classifier.for_inference(read_weights(trained.path, "classifier"), torch.device("cpu"))
+        assert any(isinstance(layer, packing.PackedLinear) for layer in classifier.modules()) == packs
+        found[packs] = classifier.probabilities(asked)
+    assert found[True] == pytest.approx(found[False], abs=1e-5)
