@@ -12,6 +12,7 @@ from parlai_nrq.generation.forced_question import sentence_ends
 from parlai_nrq.generation.generator import Encoding, Generator
 from parlai_nrq.generation.passages import Formatter, Ids, Line, Situation
 from parlai_nrq.generation.search import Request, SearchOptions, represent_turns, search
+from parlai_nrq.generation.topic import Candidates, on_topic_first
 from parlai_nrq.objectives.losses import likelihood
 from parlai_nrq.redundancy.conversation import Conversation, told_in
 from parlai_nrq.redundancy.guard import Case, Guard
@@ -41,7 +42,7 @@ class Draft:
     history: Sequence[Tensor] = ()
     index: Index | None = None
     text: str = ""
-    candidates: list[tuple[str, float]] = field(default_factory=list)
+    candidates: Candidates = field(default_factory=list)
     """What the first search found, with its scores."""
     verdicts: dict[str | Ask, Verdict] = field(default_factory=dict)
 
@@ -65,6 +66,7 @@ class Responder:
     options: SearchOptions
     block_list: tuple[Ids, ...] = ()
     block_full_context: bool = False
+    topic_weight: float = 0.0
 
     def write(
         self, drafts: Sequence[Draft], guard: Guard | None = None, encoding: Encoding | None = None
@@ -130,10 +132,20 @@ class Responder:
 
     def _search(
         self, drafts: Sequence[Draft], options: SearchOptions, encoding: Encoding | None = None
-    ) -> list[list[tuple[str, float]]]:
+    ) -> list[Candidates]:
         found = search(self.generator, [self._request(draft) for draft in drafts], options, encoding)
         decode = self.generator.backbone.decode
-        return [[(decode(each.tokens).strip(), each.score) for each in hypotheses] for hypotheses in found]
+        texts = [[(decode(each.tokens).strip(), each.score) for each in hypotheses] for hypotheses in found]
+        return [self._on_topic_first(*pair) for pair in zip(drafts, texts, strict=True)]
+
+    def _on_topic_first(self, draft: Draft, candidates: Candidates) -> Candidates:
+        if not self.topic_weight:
+            return candidates
+        turns, embeddings = (
+            [line.text for line in draft.situation.lines],
+            self.generator.model.get_input_embeddings(),
+        )
+        return on_topic_first(candidates, turns, self.formatter.encode, embeddings, self.topic_weight)
 
     def _request(self, draft: Draft) -> Request:
         situation, encode, objections = draft.situation, self.formatter.encode, draft.objections
@@ -156,9 +168,7 @@ class Responder:
         )
 
     @staticmethod
-    def _choose(
-        drafts: Sequence[Draft], candidates: Sequence[list[tuple[str, float]]], guard: Guard
-    ) -> list[Draft]:
+    def _choose(drafts: Sequence[Draft], candidates: Sequence[Candidates], guard: Guard) -> list[Draft]:
         """Settle each draft on its best candidate whose questions are all new. Returns the others.
 
         Candidates are judged in rounds, best first, so most replies cost one check.

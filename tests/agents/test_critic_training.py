@@ -61,7 +61,26 @@ def test_a_critic_and_its_generator_each_outlast_the_others_training(train, eval
 
 
 @pytest.mark.parametrize(
-    ("flag", "named"), [("--critic-weight -1", "critic_weight"), ("--veto true", "--veto")]
+    ("flags", "weight"),
+    [
+        ("--objective mle", 0),
+        ("--objective mle --topic-weight 2", 2),
+        ("--objective critic", 4),
+        ("--objective critic --critic-weight 0", 0),
+        ("--objective critic --topic-weight 0", 0),
+    ],
+)
+def test_only_a_critic_brings_the_pull_to_the_topic(agent, flags, weight):
+    assert agent(f"-dt train {flags}", "bart").responder.topic_weight == weight
+
+
+@pytest.mark.parametrize(
+    ("flag", "named"),
+    [
+        ("--critic-weight -1", "critic_weight"),
+        ("--topic-weight nan", "--topic-weight"),
+        ("--veto true", "--veto"),
+    ],
 )
 def test_impossible_settings_are_refused(refusal, tiny_folder, flag, named):
     assert named in refusal(

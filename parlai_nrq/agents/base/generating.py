@@ -27,6 +27,7 @@ from parlai_nrq.generation.stored import (
     standalone,
     with_critic,
 )
+from parlai_nrq.generation.topic import WEIGHT as TOPIC_WEIGHT
 from parlai_nrq.generation.veto import THRESHOLD as VETO_THRESHOLD
 from parlai_nrq.objectives.batch import CRITIC, Objective, batch_loss, mean_over_workers
 from parlai_nrq.objectives.critic import critic_loss, with_costs
@@ -95,6 +96,12 @@ class GeneratingAgent(PretrainedAgent, TorchGeneratorAgent):
             default=SearchOptions.critic_weight,
             help="How much a model's critic weighs in the search. 0 turns it off.",
         )
+        group.add_argument(
+            "--topic-weight",
+            type=float,
+            help=f"How much a search prefers questions near the last turns. "
+            f"Default: {TOPIC_WEIGHT:g} under a critic, else 0.",
+        )
         parser.set_defaults(skip_generation=None, beam_block_full_context=False)
         return parser
 
@@ -121,7 +128,15 @@ class GeneratingAgent(PretrainedAgent, TorchGeneratorAgent):
             self._search_options(),
             self._block_list(),
             opt["beam_block_full_context"],
+            self._topic_weight(),
         )
+
+    def _topic_weight(self) -> float:
+        if (weight := self.opt["topic_weight"]) is None:
+            return TOPIC_WEIGHT if self.generator.critic and self.opt["critic_weight"] else 0.0
+        if not 0 <= weight <= 1000:
+            raise NrqError(f"--topic-weight must be from 0 to 1000, not {weight}")
+        return float(weight)
 
     @property
     def trains_critic(self) -> bool:
