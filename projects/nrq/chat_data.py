@@ -4,7 +4,7 @@ import random
 from dataclasses import replace
 
 import written
-from layout import CORPORA, Run, parlai
+from layout import BASELINE, CORPORA, Run, parlai
 
 from parlai_nrq.files import atomic_write, write_records
 from parlai_nrq.redundancy.dataset import chat_record
@@ -14,7 +14,7 @@ from parlai_nrq.redundancy.mining import ask_of
 from parlai_nrq.redundancy.rows import Row, read_rows
 from parlai_nrq.tasks.nrq.rows import STARTER
 
-_SELF_PLAY_CHATS, _SELF_PLAY_TURNS = 40, 16
+_SELF_PLAY_CHATS, _SELF_PLAY_TURNS = 48, 16
 _SAME_QUESTION = 0.85
 
 
@@ -35,14 +35,12 @@ def mine(run: Run, name: str) -> None:
     )
 
 
-def mine_held_out(run: Run) -> None:
-    for split in ("valid", "test"):
-        chats = run.out / "chats" / f"msc.{split}.jsonl"
-        whole = run.chats("msc", split)
-        write_records(chats, map(chat_record, whole[: run.scaled(len(whole))]))
-        parlai(
-            f"nrq_build --nrq-chats {chats} --out {run.out / 'rows' / 'all'} --split {split} --screen none"
-        )
+def mine_msc(run: Run, name: str, split: str, judge: str = "") -> None:
+    """Rows from one split of MSC, whose facts people wrote."""
+    chats, log = run.chats("msc", split), run.out / "chats" / f"{name}.{split}.jsonl"
+    write_records(log, map(chat_record, chats[: run.scaled(len(chats))]))
+    out = run.out / "rows" / name
+    parlai(f"nrq_build --nrq-chats {log} --out {out} --split {split} --siblings 2 {judge}")
 
 
 def gather_rows(run: Run) -> None:
@@ -97,13 +95,13 @@ def self_play(run: Run) -> None:
     openings = (replace(chat, turns=chat.turns[: rng.randint(2, 16)]) for chat in chats)
     write_records(folder / "seeds.jsonl", map(chat_record, openings))
     parlai(
-        f"self_chat -mf {run.model('chat_base_start')} --nrq-seeds {folder / 'seeds.jsonl'} "
+        f"self_chat -mf {BASELINE} --nrq-seeds {folder / 'seeds.jsonl'} "
         f"--nrq-turns {_SELF_PLAY_TURNS} --text-truncate 128 --max-facts 48 --guard false "
         f"--selfchat-judge false --display-examples false --outfile {folder / 'self_chats'}"
     )
     parlai(
         f"nrq_build --nrq-chats {folder / 'self_chats.jsonl'} --out {folder} --split train --self-play true "
-        f"--judge {run.model('detector_start')} --screen none --siblings 0"
+        f"--judge detector --screen none --siblings 0"
     )
     rows = without_held_out(list(read_rows(folder / "train.txt")))
     write_records(folder / "train.txt", (row.to_record() for row in rows))

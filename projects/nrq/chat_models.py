@@ -36,10 +36,10 @@ def warm(run: Run) -> None:
     )
 
 
-def _ship(run: Run, name: str) -> None:
-    from ship import ship
+def _ship(run: Run, name: str, share: float | None = None) -> None:
+    from ship import blend, ship
 
-    ship(name, run.model(name), context_tokens=128)
+    ship(name, run.model(name) if share is None else blend(run, name, "chat", share), context_tokens=128)
 
 
 def chat_base_start(run: Run) -> None:
@@ -57,8 +57,17 @@ def chat_base(run: Run) -> None:
     _ship(run, "chat_base")
 
 
-def chat(run: Run) -> None:
+def _train_critic(run: Run, name: str, start: str, steps: int, rate: float) -> None:
+    data = continuing(run, start, {rows(run, name): 1}, 48, 128)
+    run.train(name, steps, 64, f"{data} --objective critic -lr {rate} -wdecay 0.05 --betas 0.9,0.98")
+
+
+def chat_start(run: Run) -> None:
     """The baseline, with a critic."""
-    data = continuing(run, "chat_base", {rows(run, "critic"): 1}, 48, 128)
-    run.train("chat", 2800, 64, f"{data} --objective critic -lr 4e-3 -wdecay 0.05 --betas 0.9,0.98")
-    _ship(run, "chat")
+    _train_critic(run, "chat_start", "chat_base", 2800, 4e-3)
+
+
+def chat(run: Run) -> None:
+    """The critic's second round, on many more indirect answers."""
+    _train_critic(run, "chat", "chat_start", 1200, 2e-3)
+    _ship(run, "chat", 0.7)

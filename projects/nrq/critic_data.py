@@ -3,6 +3,9 @@
 import random
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from itertools import filterfalse
+from typing import Any
 
 import written
 from layout import Run
@@ -25,7 +28,7 @@ def _row(ask: Ask, answers: Iterable[str], others: Iterable[str]) -> Row:
         "",
         lead + ask.question,
         span=(len(lead), len(lead) + len(ask.question)),
-        negatives=tuple(answer for answer in answers if not written.is_held_out(answer)),
+        negatives=tuple(answers),
         hard_positives=tuple(others),
     )
 
@@ -38,12 +41,21 @@ def _grouped(pairs: Iterable[LabelledPair]) -> Iterator[Row]:
         yield _row(ask, (s for s in labels if labels[s]), (s for s in labels if not labels[s]))
 
 
-def rows(run: Run) -> None:
+def _without_held_out(row: Row) -> Row:
+    """On both sides: met only as non-answers, those facts would be learned never to answer anything."""
+    fields = ("negatives", "hard_negatives", "hard_positives", "partner_facts")
+    kept: dict[str, Any] = {
+        name: tuple(filterfalse(written.is_held_out, getattr(row, name))) for name in fields
+    }
+    return replace(row, **kept, neutral=None if written.is_held_out(row.neutral or "") else row.neutral)
+
+
+def rows(run: Run, name: str, mined: str, *more_families: str) -> None:
     rng, folder = random.Random(0), run.out / "rows"
-    pairs = [pair for name in ("mined_labels", "doubtful_labels") for pair in mined_pairs(run, name)[0]]
-    found = [*read_rows(folder / "all" / "train.txt")]
+    pairs = [pair for labels in ("mined_labels", "doubtful_labels") for pair in mined_pairs(run, labels)[0]]
+    found = [*read_rows(folder / mined / "train.txt")]
     found += _grouped([*pairs, *case_pairs("cases"), *case_pairs("hard_cases")])
-    for family in written.families():
+    for family in written.families(*more_families):
         answers = family.direct + family.indirect
         for wording in family.wordings * _FAMILY_REPEATS:
             found.append(_row(Ask(wording), rng.sample(answers, len(answers)), family.unrelated))
@@ -52,4 +64,4 @@ def rows(run: Run) -> None:
         *read_rows(folder / "self_play" / "train.txt"),
     ]
     found += chatbot * _CHATBOT_REPEATS
-    write_records(folder / "critic" / "train.txt", (row.to_record() for row in found))
+    write_records(folder / name / "train.txt", (_without_held_out(row).to_record() for row in found))

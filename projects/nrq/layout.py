@@ -11,6 +11,7 @@ from typing import Any
 from parlai_nrq.chats import Chat, read_chats
 
 HERE = Path(__file__).parent
+BASELINE = "zoo:nrq/chat_base/model"
 CORPORA = (
     "msc",
     "blended_skill_talk",

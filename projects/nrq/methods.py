@@ -1,7 +1,7 @@
 """A short run of every training method, from one start, on the same rows and with equally many updates."""
 
-from chat_models import continuing, rows
-from layout import Run
+from chat_models import mix, rows
+from layout import BASELINE, Run
 
 _UNLIKELIHOOD = "--objective unlikelihood --negative-weight 2"
 METHODS = {
@@ -17,7 +17,8 @@ METHODS = {
 
 
 def train(run: Run, method: str) -> None:
-    shares = {rows(run, "short"): 1} | ({rows(run, "self_play"): 1} if method.endswith("self_play") else {})
+    tasks = ["by_detector", "self_play"] if method.endswith("self_play") else ["by_detector"]
+    data = f"{mix({rows(run, name): 1 for name in tasks})} --init-model {BASELINE}"
     # A self-play row is redundant because of one of its many facts, so those must stay in view.
-    data = continuing(run, "chat_base", shares, 24, 24)
-    run.train(method, 40, 12, f"{data} --freeze-encoder true -lr 1e-3 {METHODS[method]}", seed=3)
+    inputs = "--max-facts 24 --text-truncate 24"
+    run.train(method, 40, 12, f"{data} {inputs} --freeze-encoder true -lr 1e-3 {METHODS[method]}", seed=3)

@@ -32,7 +32,10 @@ def run_steps(args: argparse.Namespace) -> None:
     running: dict[str, subprocess.Popen[bytes]] = {}
     failed = []
     while True:
-        for name in [name for name in waiting if all((marks / need).exists() for need in STEPS[name].needs)]:
+        unfinished = {*waiting, *running, *failed}
+        for name in [
+            name for name in waiting if unfinished.isdisjoint(STEPS[name].needs + STEPS[name].after)
+        ]:
             if len(running) < args.jobs:
                 waiting.remove(name)
                 with open(args.out / "logs" / f"{name}.log", "ab") as log:

@@ -1,16 +1,9 @@
 """Training the fact extractor and the two classifiers."""
 
-from dataclasses import replace
-from pathlib import Path
-
 import pair_data
-import torch
 from chat_models import BACKBONE
 from layout import Run
-from ship import ship
-
-from parlai_nrq.files import atomic_write
-from parlai_nrq.weights import read_weights
+from ship import blend, ship
 
 # Each classifier's updates and flags, in its first and its second round.
 _STARTS = {
@@ -41,14 +34,4 @@ def refine_classifier(run: Run, name: str) -> None:
     steps, flags = _REFINEMENTS[name]
     start = f"--init-model {run.model(f'{name}_start')}"
     run.train(name, steps, 32, f"{_on_pairs(run, f'refine_{name}')} {start} {flags}")
-    ship(name, _halfway(run, name) if name == "detector" else run.model(name))
-
-
-def _halfway(run: Run, name: str) -> Path:
-    """The mean of both rounds' weights (Wortsman et al. 2022). The small model forgets in its second round,
-    and on held-out mined pairs the mean has a lower loss than either."""
-    first, second = (read_weights(run.model(each), "classifier") for each in (f"{name}_start", name))
-    mean = {key: (first.tensors[key] + tensor) / 2 for key, tensor in second.tensors.items()}
-    with atomic_write(path := run.model(f"{name}_halfway"), "wb") as file:
-        torch.save(replace(second, tensors=mean).to_checkpoint(), file)
-    return path
+    ship(name, blend(run, name, "classifier", 0.5) if name == "detector" else run.model(name))

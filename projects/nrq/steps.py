@@ -11,17 +11,21 @@ from methods import METHODS
 class Step(NamedTuple):
     work: Callable[[Run], None]
     needs: tuple[str, ...]
+    after: tuple[str, ...]
+    """Steps that replace a shipped model which this one uses. They come first if they run at all."""
 
 
 CLASSIFIERS = ("judge", "detector")
 STEPS: dict[str, Step] = {}
 
 
-def step(name: str, function: str, *args: Any, needs: str = "") -> None:
+def step(name: str, function: str, *args: Any, needs: str = "", after: str = "") -> None:
     """`module.function(run, *args)`, imported only in the process that runs it."""
     module, _, attribute = function.partition(".")
     STEPS[name] = Step(
-        lambda run: getattr(import_module(module), attribute)(run, *args), tuple(needs.split())
+        lambda run: getattr(import_module(module), attribute)(run, *args),
+        tuple(needs.split()),
+        tuple(after.split()),
     )
 
 
@@ -38,8 +42,8 @@ for name in CLASSIFIERS:
 for corpus in CORPORA:
     step(f"annotate_{corpus}", "chat_data.annotate", corpus, needs="facts")
     step(f"mine_{corpus}", "chat_data.mine", corpus, needs=f"annotate_{corpus} judge_start search")
-step("mine_held_out", "chat_data.mine_held_out", needs="judge_start search")
-step("rows", "chat_data.gather_rows", needs=f"mine_held_out {each('mine')}")
+step("mine_valid", "chat_data.mine_msc", "all", "valid", needs="judge_start detector_start search")
+step("rows", "chat_data.gather_rows", needs=f"mine_valid {each('mine')}")
 for name in CLASSIFIERS:
     # After the mining, which uses the first judge.
     step(name, "small_models.refine_classifier", name, needs=f"{name}_start rows")
@@ -47,15 +51,19 @@ for name in CLASSIFIERS:
 step("warm", "chat_models.warm")
 step("chat_base_start", "chat_models.chat_base_start", needs="warm rows")
 step("chat_base", "chat_models.chat_base", needs="chat_base_start")
-step("self_play", "chat_data.self_play", needs="chat_base_start detector_start facts")
-step("critic_rows", "critic_data.rows", needs="rows self_play")
-step("chat", "chat_models.chat", needs="chat_base critic_rows")
+step("self_play", "chat_data.self_play", after="chat_base score_detector")
+_BY_DETECTOR = "by_detector", "train", "--judge detector --screen none"
+step("msc_rows", "chat_data.mine_msc", *_BY_DETECTOR, after="score_detector")
+step("chat_start_rows", "critic_data.rows", "chat_start", "all", needs="rows self_play")
+step("chat_start", "chat_models.chat_start", needs="chat_base chat_start_rows")
+step("chat_rows", "critic_data.rows", "chat", "by_detector", "critic_families", needs="msc_rows self_play")
+step("chat", "chat_models.chat", needs="chat_start chat_rows")
 SHIPPED = list(STEPS)
 
+step("test_rows", "chat_data.mine_msc", "test", "test", after="score_judge score_detector")
 for method in METHODS:
-    step(method, "methods.train", method, needs="chat_base self_play")
-_GRADERS = "score_judge score_detector"
-step("main_table", "tables.shipped", needs=f"{_GRADERS} chat")
+    step(method, "methods.train", method, needs="msc_rows self_play")
+step("main_table", "tables.shipped", needs="test_rows", after="chat")
 step("methods_table", "tables.methods", needs=f"main_table {' '.join(METHODS)}")
-step("causal_table", "tables.causal", needs=_GRADERS)
-step("bb2_rate", "calibration.bb2_rate", needs="score_judge")
+step("causal_table", "tables.causal", needs="test_rows")
+step("bb2_rate", "calibration.bb2_rate", after="score_judge")

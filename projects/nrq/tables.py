@@ -5,7 +5,7 @@ from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
-from layout import Run, parlai
+from layout import BASELINE, Run, parlai
 from methods import METHODS
 
 from parlai_nrq.chats import read_chats
@@ -13,7 +13,6 @@ from parlai_nrq.chats.log import conversation_record
 from parlai_nrq.files import write_records
 from parlai_nrq.redundancy.rows import read_rows
 
-_BASELINE = "zoo:nrq/chat_base/model"
 _SHIPPED = {"chat": "zoo:nrq/chat/model", "chat, guard": "zoo:nrq/chat/model --guard true"}
 _CAUSAL = "-m nrq_generator --backbone HuggingFaceTB/SmolLM2-135M-Instruct"
 # The short runs trained on less of each input than they read here.
@@ -28,7 +27,7 @@ def _seeds(run: Run, count: int, turns: int) -> str:
 
 def _test_rows(run: Run, stride: int) -> Path:
     path = run.out / "tables" / f"test.every_{stride}.txt"
-    rows = read_rows(run.out / "rows" / "all" / "test.txt")
+    rows = read_rows(run.out / "rows" / "test" / "test.txt")
     write_records(path, (row.to_record() for row in islice(rows, 0, None, stride)))
     return path
 
@@ -42,8 +41,8 @@ def _compare(run: Run, name: str, baseline: str, systems: dict[str, str], flags:
 
 
 def shipped(run: Run) -> None:
-    flags = f"{_seeds(run, 50, 40)} --nrq-data {run.out / 'rows' / 'all'} --self-chat false"
-    _compare(run, "shipped", _BASELINE, _SHIPPED, flags)
+    flags = f"{_seeds(run, 50, 40)} --nrq-data {run.out / 'rows' / 'test'} --self-chat false"
+    _compare(run, "shipped", BASELINE, _SHIPPED, flags)
 
 
 def methods(run: Run) -> None:
@@ -54,11 +53,11 @@ def methods(run: Run) -> None:
     write_records(log, map(conversation_record, late))
     systems = {name: f"{run.model(name)} {_WHOLE_INPUTS}" for name in METHODS}
     systems |= {
-        "contrastive decoding": f"{_BASELINE} --inference contrastive",
-        "guard": f"{_BASELINE} --guard true",
+        "contrastive decoding": f"{BASELINE} --inference contrastive",
+        "guard": f"{BASELINE} --guard true",
     }
     flags = f"--baseline-chats {log} --nrq-data {_test_rows(run, 5)} --self-chat false"
-    _compare(run, "methods", _BASELINE, systems, flags)
+    _compare(run, "methods", BASELINE, systems, flags)
 
 
 def causal(run: Run) -> None:

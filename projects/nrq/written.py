@@ -8,8 +8,9 @@ from layout import HERE
 
 from parlai_nrq.redundancy.text import Ask, Statement, statements_in
 
-# The two indirect facts of the paper's Table 6 test generalisation, so nothing like them is an answer here.
-_TABLE_6 = re.compile(r"high ?school|allow.*\b(pet|dog|cat|animal)|\b(pet|dog|cat|animal)s?\b.*allow", re.I)
+# The two indirect facts of the paper's Table 6 test generalisation, so they and their paraphrases stay out.
+_RULE, _PET = r"\b(allow|bans?\b|banned|forbid|permit|prohibit|landlord|lease)", r"\b(pet|dog|cat|animal)"
+_TABLE_6 = re.compile(rf"high.?school|{_RULE}.*{_PET}|{_PET}.*{_RULE}", re.I)
 
 
 class Family(NamedTuple):
@@ -34,8 +35,15 @@ def _items(field: str) -> list[str]:
     return [] if field == "-" else [item.strip() for item in field.split(" ; ") if not is_held_out(item)]
 
 
-def families() -> list[Family]:
-    return [Family(name, *map(_items, fields)) for name, *fields in _lines("families.txt")]
+def families(*more: str) -> list[Family]:
+    """Those of families.txt, and of these files."""
+    found: dict[str, Family] = {}
+    for name, *fields in (line for file in ("families", *more) for line in _lines(f"{file}.txt")):
+        for items, field in zip(
+            found.setdefault(name, Family(name, [], [], [], []))[1:], fields, strict=True
+        ):
+            items += _items(field)
+    return list(found.values())
 
 
 def cases(name: str) -> Iterator[tuple[Ask, list[tuple[Statement, bool]]]]:
