@@ -64,6 +64,7 @@ step("test_rows", "chat_data.mine_msc", "test", "test", after="score_judge score
 for method in METHODS:
     step(method, "methods.train", method, needs="msc_rows self_play")
 step("main_table", "tables.shipped", needs="test_rows", after="chat")
+step("free_chats", "tables.free_chats", after="chat")
 step("methods_table", "tables.methods", needs=f"main_table {' '.join(METHODS)}")
 step("causal_table", "tables.causal", needs="test_rows")
 step("bb2_rate", "calibration.bb2_rate", after="score_judge")

@@ -17,7 +17,7 @@ _SHIPPED = {"chat": "zoo:nrq/chat/model", "chat, guard": "zoo:nrq/chat/model --g
 _CAUSAL = "-m nrq_generator --backbone HuggingFaceTB/SmolLM2-135M-Instruct"
 # The short runs trained on less of each input than they read here.
 _WHOLE_INPUTS = "--text-truncate 128 --max-facts 48"
-_LATE_TURNS = 6
+_LATE_TURNS = 10
 
 
 def _seeds(run: Run, count: int, turns: int) -> str:
@@ -43,6 +43,12 @@ def _compare(run: Run, name: str, baseline: str, systems: dict[str, str], flags:
 def shipped(run: Run) -> None:
     flags = f"{_seeds(run, 50, 40)} --nrq-data {run.out / 'rows' / 'test'} --self-chat false"
     _compare(run, "shipped", BASELINE, _SHIPPED, flags)
+
+
+def free_chats(run: Run) -> None:
+    """The shipped chatbot as users get it: with its guard, and with no question forced."""
+    log = run.out / "tables" / "free" / "chats"
+    parlai(f"self_chat -mf zoo:nrq/chat/model {_seeds(run, 50, 40)} --display-examples false --outfile {log}")
 
 
 def methods(run: Run) -> None:

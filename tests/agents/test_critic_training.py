@@ -65,7 +65,7 @@ def test_a_critic_and_its_generator_each_outlast_the_others_training(train, eval
     [
         ("--objective mle", 0),
         ("--objective mle --topic-weight 2", 2),
-        ("--objective critic", 4),
+        ("--objective critic", 6),
         ("--objective critic --critic-weight 0", 0),
         ("--objective critic --topic-weight 0", 0),
     ],
