@@ -41,7 +41,7 @@ def test_play_is_the_plain_versions(trained, games, images, monkeypatch, shortli
     model = copy.deepcopy(trained.model)
     # Noise in the dialogue state gives questions of many lengths, and near ties between words.
     model.encoder.join.weight.data += torch.randn_like(model.encoder.join.weight)
-    model.generator.view[0].weight.data += 0.5 * torch.randn_like(model.generator.view[0].weight)
+    model.generator.view[0].weight.data += 2 * torch.randn_like(model.generator.view[0].weight)
     ours = play(Questioner(model, images), trained.oracle, games)
     assert ours == plain.play(model, trained.oracle, games, images([game.scene for game in games]), 5)
     assert 10 < len({game.exchanges for game in ours}) < len(games)
