@@ -60,6 +60,7 @@ def methods(run: Run) -> None:
     systems = {name: f"{run.model(name)} {_WHOLE_INPUTS}" for name in METHODS}
     systems |= {
         "contrastive decoding": f"{BASELINE} --inference contrastive",
+        "topic": f"{BASELINE} --topic-weight 6",
         "guard": f"{BASELINE} --guard true",
     }
     flags = f"--baseline-chats {log} --nrq-data {_test_rows(run, 5)} --self-chat false"
