@@ -11,7 +11,7 @@ from torch.nn import functional as F
 
 from parlai_nrq.chats import find_questions
 
-WEIGHT = 6.0
+WEIGHT = 4.0
 """For a model that has a critic."""
 TURNS = 2
 Candidates = list[tuple[str, float]]

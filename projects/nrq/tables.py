@@ -17,7 +17,7 @@ _SHIPPED = {"chat": "zoo:nrq/chat/model", "chat, guard": "zoo:nrq/chat/model --g
 _CAUSAL = "-m nrq_generator --backbone HuggingFaceTB/SmolLM2-135M-Instruct"
 # The short runs trained on less of each input than they read here.
 _WHOLE_INPUTS = "--text-truncate 128 --max-facts 48"
-_LATE_TURNS = 10
+_LATE_TURNS = 6
 
 
 def _seeds(run: Run, count: int, turns: int) -> str:
@@ -60,7 +60,7 @@ def methods(run: Run) -> None:
     systems = {name: f"{run.model(name)} {_WHOLE_INPUTS}" for name in METHODS}
     systems |= {
         "contrastive decoding": f"{BASELINE} --inference contrastive",
-        "topic": f"{BASELINE} --topic-weight 6",
+        "topic": f"{BASELINE} --topic-weight 4",
         "guard": f"{BASELINE} --guard true",
     }
     flags = f"--baseline-chats {log} --nrq-data {_test_rows(run, 5)} --self-chat false"

@@ -64,8 +64,8 @@ def test_a_critic_and_its_generator_each_outlast_the_others_training(train, eval
     ("flags", "weight"),
     [
         ("--objective mle", 0),
-        ("--objective mle --topic-weight 2", 2),
-        ("--objective critic", 6),
+        ("--objective mle --topic-weight 3", 3),
+        ("--objective critic", 4),
         ("--objective critic --critic-weight 0", 0),
         ("--objective critic --topic-weight 0", 0),
     ],
