@@ -44,7 +44,7 @@ class SearchOptions:
     temperature: float = 1.0
     alpha: float = 0.4  # Contrastive search's weight on the degeneration penalty.
     force_question: bool = False
-    critic_weight: float = 2.0
+    critic_weight: float = 3.0
 
     def __post_init__(self) -> None:
         rules = {
