@@ -35,9 +35,9 @@ def mine(run: Run, name: str) -> None:
     )
 
 
-def mine_msc(run: Run, name: str, split: str, judge: str = "") -> None:
+def mine_msc(run: Run, name: str, split: str, judge: str = "", stride: int = 1) -> None:
     """Rows from one split of MSC, whose facts people wrote."""
-    chats, log = run.chats("msc", split), run.out / "chats" / f"{name}.{split}.jsonl"
+    chats, log = run.chats("msc", split)[::stride], run.out / "chats" / f"{name}.{split}.jsonl"
     write_records(log, map(chat_record, chats[: run.scaled(len(chats))]))
     out = run.out / "rows" / name
     parlai(f"nrq_build --nrq-chats {log} --out {out} --split {split} --siblings 2 {judge}")

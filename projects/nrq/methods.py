@@ -17,7 +17,7 @@ METHODS = {
 
 
 def train(run: Run, method: str) -> None:
-    tasks = ["by_detector", "self_play"] if method.endswith("self_play") else ["by_detector"]
+    tasks = ["methods", "self_play"] if method.endswith("self_play") else ["methods"]
     data = f"{mix({rows(run, name): 1 for name in tasks})} --init-model {BASELINE}"
     # A self-play row is redundant because of one of its many facts, so those must stay in view.
     inputs = "--max-facts 24 --text-truncate 24"

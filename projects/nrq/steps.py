@@ -52,8 +52,8 @@ step("warm", "chat_models.warm")
 step("chat_base_start", "chat_models.chat_base_start", needs="warm rows")
 step("chat_base", "chat_models.chat_base", needs="chat_base_start")
 step("self_play", "chat_data.self_play", after="chat_base score_detector")
-_BY_DETECTOR = "by_detector", "train", "--judge detector --screen none"
-step("msc_rows", "chat_data.mine_msc", *_BY_DETECTOR, after="score_detector")
+_BY_DETECTOR = "train", "--judge detector --screen none"
+step("msc_rows", "chat_data.mine_msc", "by_detector", *_BY_DETECTOR, after="score_detector")
 step("chat_start_rows", "critic_data.rows", "chat_start", "all", needs="rows self_play")
 step("chat_start", "chat_models.chat_start", needs="chat_base chat_start_rows")
 step("chat_rows", "critic_data.rows", "chat", "by_detector", "critic_families", needs="msc_rows self_play")
@@ -61,8 +61,9 @@ step("chat", "chat_models.chat", needs="chat_start chat_rows")
 SHIPPED = list(STEPS)
 
 step("test_rows", "chat_data.mine_msc", "test", "test", after="score_judge score_detector")
+step("method_rows", "chat_data.mine_msc", "methods", *_BY_DETECTOR, 8, after="score_detector")
 for method in METHODS:
-    step(method, "methods.train", method, needs="msc_rows self_play")
+    step(method, "methods.train", method, needs="method_rows self_play")
 step("main_table", "tables.shipped", needs="test_rows", after="chat")
 step("free_chats", "tables.free_chats", after="chat")
 step("methods_table", "tables.methods", needs=f"main_table {' '.join(METHODS)}")
