@@ -40,6 +40,10 @@ def test_a_model_is_laid_out_once_for_parlai(adapter, tmp_path):
     assert zoo.build(tmp_path, "chat").stat().st_ino == written
 
 
+def test_every_install_lays_out_the_same_bytes_so_that_runs_resume_elsewhere(adapter, tmp_path):
+    assert len({zoo.build(tmp_path / name, "chat").read_bytes() for name in "abc"}) == 1
+
+
 def test_bare_evaluation_opens_the_zoos_chat_model(adapter, parlai, few_rows, tiny_folder, tmp_path):
     command = (
         f"eval_model --nrq-data {few_rows} --skip-generation true --judge none "

@@ -42,9 +42,9 @@ def weights(name: str) -> "Weights":
     content = path.read_bytes() if path.exists() else b""
     if hashlib.sha256(content).hexdigest() != entry["sha256"]:
         raise InputError(path, None, "does not match its sha256 in the manifest; reinstall parlai-nrq")
-    return Weights(
-        entry["kind"], entry["base_model"], entry["lora_rank"], load(content), None, entry["settings"]
-    )
+    # safetensors' order is random, and a run resumes only if the model file has the same digest.
+    tensors = dict(sorted(load(content).items()))
+    return Weights(entry["kind"], entry["base_model"], entry["lora_rank"], tensors, None, entry["settings"])
 
 
 def is_shipped(model: StrPath) -> bool:
