@@ -11,8 +11,8 @@ from parlai_nrq.generation.critique import costs
 from parlai_nrq.generation.forced_question import sentence_ends
 from parlai_nrq.generation.generator import Encoding, Generator
 from parlai_nrq.generation.passages import Formatter, Ids, Line, Situation
+from parlai_nrq.generation.reranking import Candidates, asking_first, on_topic_first
 from parlai_nrq.generation.search import Request, SearchOptions, represent_turns, search
-from parlai_nrq.generation.topic import Candidates, on_topic_first
 from parlai_nrq.objectives.losses import likelihood
 from parlai_nrq.redundancy.conversation import Conversation, told_in
 from parlai_nrq.redundancy.guard import Case, Guard
@@ -66,6 +66,7 @@ class Responder:
     options: SearchOptions
     block_list: tuple[Ids, ...] = ()
     block_full_context: bool = False
+    question_bonus: float = 0.0
     topic_weight: float = 0.0
 
     def write(
@@ -136,9 +137,11 @@ class Responder:
         found = search(self.generator, [self._request(draft) for draft in drafts], options, encoding)
         decode = self.generator.backbone.decode
         texts = [[(decode(each.tokens).strip(), each.score) for each in hypotheses] for hypotheses in found]
-        return [self._on_topic_first(*pair) for pair in zip(drafts, texts, strict=True)]
+        return [self._reranked(*pair) for pair in zip(drafts, texts, strict=True)]
 
-    def _on_topic_first(self, draft: Draft, candidates: Candidates) -> Candidates:
+    def _reranked(self, draft: Draft, candidates: Candidates) -> Candidates:
+        if self.question_bonus:
+            candidates = asking_first(candidates, self.question_bonus)
         if not self.topic_weight:
             return candidates
         turns, embeddings = (

@@ -2,6 +2,9 @@ import pytest
 import torch
 
 from parlai_nrq.checkpoints import read_checkpoint
+from parlai_nrq.generation.options import Hypothesis
+from parlai_nrq.generation.passages import Line, Situation
+from parlai_nrq.redundancy import responder
 
 TOPICS = {"Do you have any pets?": "I have a dog.", "Where do you live?": "My home is in Rome."}
 
@@ -75,9 +78,28 @@ def test_only_a_critic_brings_the_pull_to_the_topic(agent, flags, weight):
 
 
 @pytest.mark.parametrize(
+    ("flags", "asks"),
+    [
+        ("--objective mle", False),
+        ("--objective mle --question-bonus 0.2", True),
+        ("--objective critic", True),
+        ("--objective critic --question-bonus 0", False),
+    ],
+)
+def test_a_critic_brings_a_bonus_for_asking(agent, monkeypatch, flags, asks):
+    writer = agent(f"-dt train {flags}", "bart").responder
+    encode = writer.formatter.encode
+    found = [Hypothesis(encode("I like dogs."), -1.0), Hypothesis(encode("Do you like dogs?"), -1.1)]
+    monkeypatch.setattr(responder, "search", lambda *_: [found])
+    writer.write([draft := responder.Draft(Situation((Line(False, "Hello."),)))])
+    assert ("?" in draft.text) == asks
+
+
+@pytest.mark.parametrize(
     ("flag", "named"),
     [
         ("--critic-weight -1", "critic_weight"),
+        ("--question-bonus -1", "--question-bonus"),
         ("--topic-weight nan", "--topic-weight"),
         ("--veto true", "--veto"),
     ],

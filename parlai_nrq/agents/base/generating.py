@@ -19,6 +19,7 @@ from parlai_nrq.generation.forced_question import sentence_ends
 from parlai_nrq.generation.generator import Generator
 from parlai_nrq.generation.options import METHODS, SearchOptions
 from parlai_nrq.generation.passages import Layout, Situation, build_formatter
+from parlai_nrq.generation.reranking import UNDER_A_CRITIC
 from parlai_nrq.generation.stored import (
     PRECISIONS,
     compute_dtype,
@@ -27,7 +28,6 @@ from parlai_nrq.generation.stored import (
     standalone,
     with_critic,
 )
-from parlai_nrq.generation.topic import WEIGHT as TOPIC_WEIGHT
 from parlai_nrq.generation.veto import THRESHOLD as VETO_THRESHOLD
 from parlai_nrq.objectives.batch import CRITIC, Objective, batch_loss, mean_over_workers
 from parlai_nrq.objectives.critic import critic_loss, with_costs
@@ -97,10 +97,16 @@ class GeneratingAgent(PretrainedAgent, TorchGeneratorAgent):
             help="How much a model's critic weighs in the search. 0 turns it off.",
         )
         group.add_argument(
+            "--question-bonus",
+            type=float,
+            help=f"What a finished reply's score gains if it asks something. "
+            f"Default: {UNDER_A_CRITIC['question_bonus']:g} under a critic, else 0.",
+        )
+        group.add_argument(
             "--topic-weight",
             type=float,
             help=f"How much a search prefers questions near the last turns. "
-            f"Default: {TOPIC_WEIGHT:g} under a critic, else 0.",
+            f"Default: {UNDER_A_CRITIC['topic_weight']:g} under a critic, else 0.",
         )
         parser.set_defaults(skip_generation=None, beam_block_full_context=False)
         return parser
@@ -128,14 +134,15 @@ class GeneratingAgent(PretrainedAgent, TorchGeneratorAgent):
             self._search_options(),
             self._block_list(),
             opt["beam_block_full_context"],
-            self._topic_weight(),
+            self._reranking("question_bonus"),
+            self._reranking("topic_weight"),
         )
 
-    def _topic_weight(self) -> float:
-        if (weight := self.opt["topic_weight"]) is None:
-            return TOPIC_WEIGHT if self.generator.critic and self.opt["critic_weight"] else 0.0
+    def _reranking(self, option: str) -> float:
+        if (weight := self.opt[option]) is None:
+            return UNDER_A_CRITIC[option] if self.generator.critic and self.opt["critic_weight"] else 0.0
         if not 0 <= weight <= 1000:
-            raise NrqError(f"--topic-weight must be from 0 to 1000, not {weight}")
+            raise NrqError(f"--{option.replace('_', '-')} must be from 0 to 1000, not {weight}")
         return float(weight)
 
     @property

@@ -5,7 +5,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from parlai_nrq.generation.topic import on_topic_first
+from parlai_nrq.generation.reranking import asking_first, on_topic_first
 
 WORDS = ["dog", "jazz", "rain"]
 DOG, JAZZ = "Is your dog old?", "My dog is fine. Do you like jazz?"
@@ -38,3 +38,16 @@ def test_it_loses_no_reply_and_never_decides_whether_to_ask(candidates):
     found = ordered(candidates, ["I have a dog."], 4)
     assert sorted(found) == sorted(candidates)
     assert ["?" in text for text, _ in found] == ["?" in text for text, _ in candidates]
+
+
+@pytest.mark.parametrize(("bonus", "best"), [(0, "I love my dog."), (0.9, "I love my dog."), (1.1, DOG)])
+def test_a_reply_that_asks_gains_the_bonus(bonus, best):
+    assert asking_first([("I love my dog.", -1), (DOG, -2), (JAZZ, -3)], bonus)[0][0] == best
+
+
+@given(st.lists(st.tuples(st.sampled_from([DOG, JAZZ, "Fine."]), st.integers(-9, 0))), st.integers(0, 9))
+def test_the_bonus_never_decides_which_question_is_asked(candidates, bonus):
+    candidates.sort(key=lambda reply: -reply[1])
+    found = asking_first(candidates, bonus)
+    assert sorted(found) == sorted(candidates)
+    assert [reply for reply in found if "?" in reply[0]] == [reply for reply in candidates if "?" in reply[0]]

@@ -1,6 +1,6 @@
-"""Preferring the question that stays on topic.
+"""Ranking finished replies again, to close the two easy ways past a critic.
 
-The easiest way past a critic is to change the subject, since what was just talked about is what is known.
+One is to ask nothing. The other is to change the subject, since what was just talked about is what is known.
 """
 
 from collections.abc import Callable, Sequence
@@ -11,10 +11,15 @@ from torch.nn import functional as F
 
 from parlai_nrq.chats import find_questions
 
-WEIGHT = 4.0
-"""For a model that has a critic."""
+UNDER_A_CRITIC = {"question_bonus": 1.5, "topic_weight": 4.0}
+"""The defaults of these options. Without a critic they are 0."""
 TURNS = 2
 Candidates = list[tuple[str, float]]
+
+
+def asking_first(candidates: Candidates, bonus: float) -> Candidates:
+    """Reorder replies by their score, plus `bonus` for those that ask."""
+    return sorted(candidates, key=lambda reply: -(reply[1] + bonus * bool(find_questions(reply[0]))))
 
 
 @torch.no_grad()
@@ -28,7 +33,7 @@ def on_topic_first(
     """Reorder replies by their score plus `weight` times their questions' nearness to the last turns.
 
     Nearness is the cosine of summed word embeddings. Replies that ask change places only among themselves,
-    so the generator alone decides whether to ask.
+    so this never decides whether to ask.
     """
     questions = {at: found for at, (text, _) in enumerate(candidates) if (found := find_questions(text))}
     if len(questions) < 2 or not turns:
