@@ -14,8 +14,14 @@ from parlai_nrq.generation.options import BANNED
 
 Proofread = Callable[[Sequence[str]], Sequence[float]]
 """What each sentence costs, in nats."""
-# Only a sentence that ends is read, so a beam could put its cost off by running on.
-LONGEST_SENTENCE, OVERRUN_COST = 26, 0.25
+MAX_COST = 1.5
+# Only a sentence that ends is read, so a beam could put its cost off by running on. Between these lengths
+# in tokens it therefore pays a deposit, which grows to the most that it could owe.
+SHORT, LONG = 12, 24
+
+
+def deposit(tokens: Tensor) -> Tensor:
+    return MAX_COST * ((tokens - SHORT) / (LONG - SHORT)).clamp(0, 1)
 
 
 class Proofreading:
@@ -27,15 +33,15 @@ class Proofreading:
         self.known = {"": 0.0}
 
     def charge(self, scores: Tensor, written: Tensor) -> Tensor:
-        """`scores` [requests, beams], less the cost of each sentence that `written`'s last token ends."""
-        ends = (written[..., -LONGEST_SENTENCE - 1 :, None] == self.end_ids).any(-1)
-        overruns = ~ends.any(-1) & (written.size(-1) > LONGEST_SENTENCE + 1)
+        """`scores` [requests, beams], less what `written`'s last token adds to its sentence's cost."""
+        ends = (written[..., 1:, None] == self.end_ids).any(-1)
+        earlier = (ends[..., :-1].flip(-1).cumsum(-1) == 0).sum(-1)
         closing = ends[..., -1] & (scores > BANNED / 2)
         sentences = [self._last_sentence(tokens[1:]) for tokens in written[closing].tolist()]
         if new := [sentence for sentence in dict.fromkeys(sentences) if sentence not in self.known]:
             self.known.update(zip(new, self.proofread(new), strict=True))
-        costs = scores.new_tensor([self.known[sentence] for sentence in sentences])
-        return scores - self.weight * (OVERRUN_COST * overruns.to(scores)).masked_scatter(closing, costs)
+        costs = scores.new_tensor([self.known[sentence] for sentence in sentences]).clamp(max=MAX_COST)
+        return scores - self.weight * (deposit(earlier + 1).masked_scatter(closing, costs) - deposit(earlier))
 
     def _last_sentence(self, tokens: list[int]) -> str:
         """Empty where the token only follows another mark, as the end token mostly does."""

@@ -10,7 +10,7 @@ from torch.nn import functional as F
 
 from parlai_nrq.generation.forced_question import sentence_ends
 from parlai_nrq.generation.options import BANNED
-from parlai_nrq.generation.proofreading import LONGEST_SENTENCE, OVERRUN_COST, Proofreading
+from parlai_nrq.generation.proofreading import LONG, MAX_COST, Proofreading
 from parlai_nrq.generation.repetition import Repetition, content_words
 from parlai_nrq.generation.search import SearchOptions, search
 
@@ -31,13 +31,8 @@ def sentences_of(backbone, tokens):
     return sentences
 
 
-def overrun(backbone, sentence):
-    ends = {token for kind in sentence_ends(backbone) for token in kind}
-    return sum(token not in ends for token in sentence[LONGEST_SENTENCE:])
-
-
 def by_length(sentences):
-    return [len(sentence) / 10 for sentence in sentences]
+    return [min(len(sentence) / 10, MAX_COST) for sentence in sentences]
 
 
 @pytest.mark.parametrize(
@@ -71,19 +66,25 @@ def test_a_sentence_is_read_once_as_it_ends_and_a_dead_beam_never(tiny):
 
 
 @pytest.mark.parametrize("before", ["", "Yes."])
-@pytest.mark.parametrize(
-    ("length", "cost"), [(LONGEST_SENTENCE, 0), (LONGEST_SENTENCE + 1, 4 * OVERRUN_COST)]
-)
-def test_running_on_is_no_way_past_the_proofreader(tiny, before, length, cost):
+@pytest.mark.parametrize("cost", [0, 1, 99])
+def test_ending_a_long_sentence_never_costs_more_than_running_on(tiny, before, cost):
     backbone = tiny("flan").backbone
-    beam = written(backbone, before + " cats" * length)
-    assert Proofreading(backbone, pytest.fail, 4, CPU).charge(torch.zeros(1, 1), beam).item() == -cost
+    beams = written(backbone, *(before + " cats" * LONG + last for last in (" cats", ".")))
+    scores = Proofreading(backbone, lambda _: [cost], 4, CPU).charge(torch.zeros(1, 2), beams)
+    assert scores.tolist() == [[0, 4 * max(0, MAX_COST - cost)]]
 
 
 def test_every_sentence_of_a_reply_is_charged_once(tiny):
     backbone = tiny("flan").backbone
 
-    @given(st.lists(st.tuples(st.sampled_from(["I teach", "Why not", "Yes"]), st.sampled_from(".?!"))))
+    @given(
+        st.lists(
+            st.tuples(
+                st.sampled_from(["I teach", "Yes", "I like" + " cats" * 15, "Yes" + " cats" * 40]),
+                st.sampled_from(".?!"),
+            )
+        )
+    )
     def check(parts):
         sentences = [words + mark for words, mark in parts]
         reply = torch.tensor([[[-1, *backbone.encode(" ".join(sentences)), END]]])
@@ -112,7 +113,6 @@ def test_a_search_scores_the_models_own_less_both_costs(tiny, requests, name, me
             repeats = sum(part[:at].count(t) for part in parts for at, t in enumerate(part) if t in words)
             texts = [backbone.decode(part).strip() for part in parts]
             broken = sum(by_length([text for text in texts if any(map(str.isalnum, text))]))
-            broken += OVERRUN_COST * sum(overrun(backbone, part) for part in parts)
             assert score == pytest.approx(-(nll + 0.25 * repeats + 0.5 * broken), abs=2e-2)
             all_repeats += repeats
     assert all_repeats
