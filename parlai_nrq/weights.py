@@ -17,7 +17,7 @@ FORMAT_VERSION = 1
 @dataclass(frozen=True)
 class Weights:
     kind: str
-    """What the model does: chat, facts, classifier, search or proofreader."""
+    """What the model does: chat, facts, classifier or search."""
     base: str
     """The pretrained model that it started from."""
     lora_rank: int = 0

@@ -5,11 +5,9 @@ import subprocess
 import sys
 
 import pytest
-from parlai.core.agents import create_agent_from_model_file
 
 from parlai_nrq import Guard, zoo
 from parlai_nrq.redundancy.facts import FactExtractor
-from parlai_nrq.redundancy.proofreader import Proofreader
 
 SMALL_TALK = ["That's nice.", "The bus was late again today.", "How annoying.", "It has been a long week."]
 
@@ -80,23 +78,6 @@ def test_a_bare_answer_becomes_a_whole_fact():
     )
     assert "3 months" in fact and "guitar" in fact
     assert nothing == ()
-
-
-def test_the_proofreader_charges_broken_sentences_alone():
-    sound = ["Where did you grow up?", "I have a beagle.", "What kind of bread do you bake?"]
-    broken = ["Where did you grow up to grow?", "I am a beagle.", "What kind of bread do you listen to?"]
-    costs = Proofreader()(sound + broken)
-    assert costs[:3] == [0, 0, 0] and min(costs[3:]) > 0
-
-
-def test_chat_proofreads_unless_told_not_to(monkeypatch):
-    read = []
-    monkeypatch.setattr(Proofreader, "__call__", lambda _, new: read.extend(new) or [0.0] * len(new))
-    for flags, reads in (({"proofreader": "none"}, False), ({}, True)):
-        agent = create_agent_from_model_file("zoo:nrq/chat/model", {"guard": False, **flags})
-        agent.observe({"text": "I went sailing today.", "episode_done": False})
-        reply = agent.act()["text"]
-        assert any(reply.endswith(sentence) for sentence in read) == reads
 
 
 def test_the_guard_imports_no_parlai():

@@ -45,8 +45,6 @@ class SearchOptions:
     alpha: float = 0.4  # Contrastive search's weight on the degeneration penalty.
     force_question: bool = False
     critic_weight: float = 3.0
-    proofreader_weight: float = 4.0
-    repeat_cost: float = 0.0  # Nats for each earlier use of a word in its sentence.
 
     def __post_init__(self) -> None:
         rules = {
@@ -58,8 +56,6 @@ class SearchOptions:
             "temperature": (self.temperature > 0, "above 0"),
             "alpha": (0 <= self.alpha <= 1, "from 0 to 1"),
             "critic_weight": (0 <= self.critic_weight <= 1000, "from 0 to 1000"),
-            "proofreader_weight": (0 <= self.proofreader_weight <= 1000, "from 0 to 1000"),
-            "repeat_cost": (0 <= self.repeat_cost <= 1000, "from 0 to 1000"),
         }
         for name, (holds, rule) in rules.items():
             if not holds:

@@ -20,8 +20,6 @@ from parlai_nrq.generation.forced_question import (
 )
 from parlai_nrq.generation.generator import Decoder, Encoding, Generator, HiddenStateDecoder, check_prompts
 from parlai_nrq.generation.options import BANNED, Hypothesis, Request, SearchOptions
-from parlai_nrq.generation.proofreading import Proofread, Proofreading
-from parlai_nrq.generation.repetition import Repetition
 from parlai_nrq.generation.selection import Beam, Greedy, Sampler
 from parlai_nrq.generation.veto import Veto
 
@@ -36,7 +34,6 @@ def search(
     requests: Sequence[Request],
     options: SearchOptions,
     encoding: Encoding | None = None,
-    proofread: Proofread | None = None,
 ) -> list[list[Hypothesis]]:
     """Each request's hypotheses, best first. `encoding`, from `generator.encode`, saves encoding again."""
     if not requests:
@@ -45,10 +42,6 @@ def search(
     backbone = generator.backbone
     question = question_tokens(backbone) if options.force_question else None
     start_id = backbone.decoder_start[-1] if backbone.decoder_start else -1
-    repetition = Repetition(backbone, options.repeat_cost, generator.device) if options.repeat_cost else None
-    proofreading = None
-    if proofread and options.proofreader_weight and options.hypotheses > 1:
-        proofreading = Proofreading(backbone, proofread, options.proofreader_weight, generator.device)
     lookahead = int(options.method == "contrastive")
     # A request that is short of positions must not shorten its neighbours' replies.
     groups = defaultdict(list)
@@ -74,8 +67,7 @@ def search(
             if critic and options.critic_weight:
                 told = [request.told for request in batch]
                 critique = Critique(critic, told, sentence_ends(backbone), options.critic_weight)
-            steering = veto, critique, repetition, proofreading
-            found = run_search(decoder, batch, fitted, backbone.end_id, start_id, question, *steering)
+            found = run_search(decoder, batch, fitted, backbone.end_id, start_id, question, veto, critique)
         results.update(zip(members, found, strict=True))
     return [results[index] for index in range(len(requests))]
 
@@ -90,8 +82,6 @@ def run_search(
     question: QuestionTokens | None = None,
     veto: Veto | None = None,
     critique: Critique | None = None,
-    repetition: Repetition | None = None,
-    proofreading: Proofreading | None = None,
 ) -> list[list[Hypothesis]]:
     """Search with any `Decoder` that has `options.width` rows for each request. Prompts are not read here.
 
@@ -123,8 +113,6 @@ def run_search(
         if step < options.min_length:
             logprobs[..., end_id] = BANNED
         blocker.apply(logprobs, written)
-        if repetition:
-            repetition.apply(logprobs, written)
         if forcer:
             forcer.apply(logprobs, step)
         choice = selector.choose(logprobs, scores, step)
@@ -136,8 +124,6 @@ def run_search(
         written = torch.cat([written, tokens[..., None]], 2)
         if critique:
             scores = scores - critique.follow(choice, written)
-        if proofreading:
-            scores = proofreading.charge(scores, written)
 
         if step >= options.min_length:  # Until then the host has no reason to wait for the device.
             ended = tokens == end_id

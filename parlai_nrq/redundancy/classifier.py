@@ -94,9 +94,9 @@ class Classifier(TextEncoder):
             },
         }
 
-    def forward(self, *texts: Sequence[str]) -> Tensor:
-        """A logit for each text of one list, or for each pair of two."""
-        return self.run(self._logits, *texts)
+    def forward(self, asks: Sequence[str], statements: Sequence[str]) -> Tensor:
+        """A logit for each pair."""
+        return self.run(self._logits, asks, statements)
 
     def _logits(self, batch: dict[str, Tensor]) -> Tensor:
         with self.autocast():

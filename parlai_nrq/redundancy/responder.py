@@ -11,7 +11,6 @@ from parlai_nrq.generation.critique import costs
 from parlai_nrq.generation.forced_question import sentence_ends
 from parlai_nrq.generation.generator import Encoding, Generator
 from parlai_nrq.generation.passages import Formatter, Ids, Line, Situation
-from parlai_nrq.generation.proofreading import Proofread
 from parlai_nrq.generation.reranking import Candidates, asking_first, on_topic_first
 from parlai_nrq.generation.search import Request, SearchOptions, represent_turns, search
 from parlai_nrq.objectives.losses import likelihood
@@ -69,7 +68,6 @@ class Responder:
     block_full_context: bool = False
     question_bonus: float = 0.0
     topic_weight: float = 0.0
-    proofread: Proofread | None = None
 
     def write(
         self, drafts: Sequence[Draft], guard: Guard | None = None, encoding: Encoding | None = None
@@ -136,8 +134,7 @@ class Responder:
     def _search(
         self, drafts: Sequence[Draft], options: SearchOptions, encoding: Encoding | None = None
     ) -> list[Candidates]:
-        requests = [self._request(draft) for draft in drafts]
-        found = search(self.generator, requests, options, encoding, self.proofread)
+        found = search(self.generator, [self._request(draft) for draft in drafts], options, encoding)
         decode = self.generator.backbone.decode
         texts = [[(decode(each.tokens).strip(), each.score) for each in hypotheses] for hypotheses in found]
         return [self._reranked(*pair) for pair in zip(drafts, texts, strict=True)]

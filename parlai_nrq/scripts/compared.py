@@ -16,7 +16,7 @@ from parlai.core.opt import Opt
 from parlai.core.params import ParlaiParser
 from parlai.utils import logging
 
-from parlai_nrq.agents.base.helpers import NONE, resolve
+from parlai_nrq.agents.base.helpers import resolve
 from parlai_nrq.agents.base.options import lasting_options
 from parlai_nrq.chats import Chat
 from parlai_nrq.comparison.replay import Moment
@@ -39,7 +39,6 @@ _PLACES = (
     "init_opt",
     "guard_model",
     "fact_extractor",
-    "proofreader",
     "beam_block_list_filename",
 )
 _HARDWARE = ("batchsize", "datapath", "gpu", "no_cuda")
@@ -74,8 +73,6 @@ class ComparedAgent:
             self.settings["beam_block_list_filename"],
         ]
         files += [self.fact_extractor, self.guard_model, "search"]
-        if (proofreader := resolve(self.settings["proofreader"], opt["datapath"])) != NONE:
-            files.append(proofreader)
         self.key = digest(
             {name: value for name, value in settings.items() if name not in _PLACES + _HARDWARE},
             [file and fingerprint(file) for file in files],

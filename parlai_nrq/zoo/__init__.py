@@ -73,7 +73,7 @@ def build(datapath: StrPath, name: str) -> Path:
 
     shipped, entry = weights(name), manifest()[name]
     if "opt" not in entry:
-        raise NrqError(f"zoo:nrq/{name}/model is a part of the chatbot, not an agent")
+        raise NrqError(f"zoo:nrq/{name}/model is a part of the guard, not an agent")
     path = Path(datapath) / "models" / "nrq" / name / "model"
     opt = json.dumps({**entry["opt"], "datatype": "valid", "zoo_sha256": entry["sha256"]}, indent=2)
     opt_path = path.with_suffix(".opt")

@@ -18,7 +18,6 @@ from parlai_nrq.weights import Weights, read_weights
 
 MANIFEST = HERE.parents[1] / "zoo_manifest.json"
 _AGENTS = {"chat": "nrq_bb2", "facts": "nrq_facts", "classifier": "nrq_detector"}
-_FLAGS = {"chat": {"proofreader": "proofreader", "repeat_cost": 4.0}}
 
 
 def ship(name: str, model_file: Path, **settings: Any) -> None:
@@ -35,11 +34,7 @@ def ship(name: str, model_file: Path, **settings: Any) -> None:
         sha256=hashlib.sha256(content).hexdigest(),
         lora_rank=weights.lora_rank,
         settings=weights.settings | settings,
-        **(
-            {"opt": {"model": _AGENTS[weights.kind], **_FLAGS.get(name, {})}}
-            if weights.kind in _AGENTS
-            else {}
-        ),
+        **({"opt": {"model": _AGENTS[weights.kind]}} if weights.kind in _AGENTS else {}),
     )
 
 

@@ -58,15 +58,14 @@ step("chat_start_rows", "critic_data.rows", "chat_start", "all", needs="rows sel
 step("chat_start", "chat_models.chat_start", needs="chat_base chat_start_rows")
 step("chat_rows", "critic_data.rows", "chat", "by_detector", "critic_families", needs="msc_rows self_play")
 step("chat", "chat_models.chat", needs="chat_start chat_rows")
-step("proofreader", "proofreader_model.train")
 SHIPPED = list(STEPS)
 
 step("test_rows", "chat_data.mine_msc", "test", "test", after="score_judge score_detector")
 step("method_rows", "chat_data.mine_msc", "methods", *_BY_DETECTOR, 8, after="score_detector")
 for method in METHODS:
     step(method, "methods.train", method, needs="method_rows self_play")
-step("main_table", "tables.shipped", needs="test_rows", after="chat proofreader")
-step("free_chats", "tables.free_chats", after="chat proofreader")
+step("main_table", "tables.shipped", needs="test_rows", after="chat")
+step("free_chats", "tables.free_chats", after="chat")
 step("methods_table", "tables.methods", needs=f"main_table {' '.join(METHODS)}")
 step("causal_table", "tables.causal", needs="test_rows")
 step("bb2_rate", "calibration.bb2_rate", after="score_judge")

@@ -105,7 +105,6 @@ class ChatAgent(RememberingAgent):
             if not writes:
                 return output
             guarded = bool(chats) if self.opt["guard"] is None else self.opt["guard"]
-            self.responder.proofread = self.helpers.proofreader
             self.responder.write(drafts, self.helpers.guard if guarded else None, encoding)
         if examples:
             self._record_rates(drafts, guarded)

@@ -108,15 +108,6 @@ class GeneratingAgent(PretrainedAgent, TorchGeneratorAgent):
             help=f"How much a search prefers questions near the last turns. "
             f"Default: {UNDER_A_CRITIC['topic_weight']:g} under a critic, else 0.",
         )
-        group.add_argument(
-            "--repeat-cost", type=float, default=0.0, help="What a word costs if its sentence already has it."
-        )
-        group.add_argument(
-            "--proofreader-weight",
-            type=float,
-            default=SearchOptions.proofreader_weight,
-            help="How much --proofreader weighs in the search.",
-        )
         parser.set_defaults(skip_generation=None, beam_block_full_context=False)
         return parser
 
@@ -218,8 +209,6 @@ class GeneratingAgent(PretrainedAgent, TorchGeneratorAgent):
             alpha=opt["contrastive_alpha"],
             force_question=opt["force_question"],
             critic_weight=opt["critic_weight"],
-            repeat_cost=opt["repeat_cost"],
-            proofreader_weight=opt["proofreader_weight"],
         )
 
     def _block_list(self) -> tuple[tuple[int, ...], ...]:

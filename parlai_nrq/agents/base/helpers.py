@@ -14,7 +14,6 @@ from parlai_nrq.errors import InputError, NrqError
 from parlai_nrq.redundancy.embedder import Embedder
 from parlai_nrq.redundancy.facts import FactExtractor
 from parlai_nrq.redundancy.guard import Guard
-from parlai_nrq.redundancy.proofreader import Proofreader
 from parlai_nrq.zoo import is_shipped, names, same_classifier
 
 NONE = "none"
@@ -64,18 +63,12 @@ class Helpers:
         group.add_argument(
             "--judge", default="judge", metavar="MODEL", help="The classifier behind redundant_rate, or none."
         )
-        group.add_argument(
-            "--proofreader",
-            default=NONE,
-            metavar="MODEL",
-            help="Steers the search from broken sentences: proofreader, a model file, or none.",
-        )
 
     def __init__(self, opt: Opt, device: torch.device) -> None:
         self._device, self._threshold = device, opt.get("guard_threshold")
         self._models = {
             name: resolve(opt[name], opt.get("datapath"))
-            for name in ("guard_model", "fact_extractor", "judge", "proofreader")
+            for name in ("guard_model", "fact_extractor", "judge")
         }
         if self._models["guard_model"] == NONE:
             raise NrqError("--guard-model names a classifier; to do without one, give --guard false")
@@ -95,11 +88,6 @@ class Helpers:
     def judge(self) -> Guard | None:
         model = self._models["judge"]
         return None if model == NONE else Guard(model, None, self._device, self._embedder)
-
-    @cached_property
-    def proofreader(self) -> Proofreader | None:
-        model = self._models["proofreader"]
-        return None if model == NONE else Proofreader(model, self._device)
 
     @cached_property
     def guard_is_judge(self) -> bool:

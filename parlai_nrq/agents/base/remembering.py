@@ -42,7 +42,7 @@ class RememberingAgent(GeneratingAgent):
 
     def prepare_to_chat(self) -> None:
         """Load now the models that the first reply would wait for."""
-        _ = self.helpers.extractor, self.helpers.proofreader, self.opt["guard"] is False or self.helpers.guard
+        _ = self.helpers.extractor, self.opt["guard"] is False or self.helpers.guard
 
     def shutdown(self) -> None:
         self.history.reset()  # which saves the last turns
